@@ -1,0 +1,1 @@
+"""Records, checkpoints and the Zarr view of a widesweep store. Not a public API."""

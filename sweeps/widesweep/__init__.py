@@ -1,0 +1,1 @@
+"""Sweeps of Langevin-trained wide networks and their theories."""
