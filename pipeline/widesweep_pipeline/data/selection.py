@@ -1,0 +1,154 @@
+"""Which rows of which data a point uses. Resolving this builds no arrays."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.data.source import Source, source_from_arrays
+from widesweep_pipeline.errors import InputError
+from widesweep_pipeline.parameters.given import Given, whole_size
+
+BUILT_IN = ("single_index", "aligned", "orthogonal", "digits")
+_DEFAULT_TEST_SIZE = 100
+
+Classes = tuple[Any, ...] | None
+
+
+class Selection(NamedTuple):
+    """A field that has no effect on this data is None."""
+
+    source: str | Source
+    P: int
+    d: int
+    P_test: int
+    data_seed: int | None = None
+    epsilon: float | None = None
+    link: str | None = None
+    classes: Classes = None
+    normalize: bool | None = None
+
+    def resolved(self) -> dict[str, Any]:
+        values = {name: value for name, value in self._asdict().items() if value is not None}
+        source = values.pop("source")
+        return {"dataset": source if isinstance(source, str) else source.digest, **values}
+
+
+def select_data(given: Given) -> Selection:
+    source = given["dataset"]
+    if isinstance(source, Source) or source == "digits":
+        return _select_rows(given, source)
+    if source == "orthogonal":
+        d = given.scaled("d", given["d"]) if "d" in given else None
+        P = _required(_training_size(given, d), "P", source)
+        if d is not None and d < P:
+            raise InputError(f"P = {P} orthogonal inputs need d >= {P}, but d = {d}.")
+        return Selection(source, P, d or P, 0)
+
+    own_dimension = 1 if source == "aligned" else None
+    d = _required(given.scaled("d", given["d"]) if "d" in given else own_dimension, "d", source)
+    P = _required(_training_size(given, d), "P", source)
+    sizes = (source, P, d, given.get("P_test", _DEFAULT_TEST_SIZE), given["data_seed"])
+    if source == "aligned":
+        return Selection(*sizes)
+    return Selection(*sizes, given["epsilon"], given["link"])
+
+
+def _required(size: int | None, name: str, source: str) -> int:
+    if size is None:
+        ratios = " (or P_over_d, or P_over_N)" if name == "P" else ""
+        raise InputError(f"dataset = {source!r} needs {name}{ratios}.")
+    return size
+
+
+def _training_size(given: Given, d: int | None) -> int | None:
+    if "P_over_N" in given:
+        return whole_size(given["P_over_N"] * given.width(), f"P_over_N = {given['P_over_N']:g}")
+    if "P_over_d" in given:
+        if d is None:
+            raise InputError("P_over_d needs d.")
+        return whole_size(given["P_over_d"] * d, f"P_over_d = {given['P_over_d']:g}")
+    return given.scaled("P", given["P"]) if "P" in given else None
+
+
+def _select_rows(given: Given, name: str | Source) -> Selection:
+    is_digits = name == "digits"
+    source = source_of(name)
+    classes = given.get("classes", (3, 8) if is_digits else None)
+    rows = len(labelled_rows(source, classes, "y")[0])
+    d = source.arrays["X"].shape[1]
+    if "d" in given and given["d"] != d:
+        raise InputError(f"d = {given['d']}, but the data has {d} columns. Leave d out.")
+
+    P, P_test = _training_size(given, d), given.get("P_test", None)
+    if "X_test" in source.arrays:
+        P = P or given.scaled("P", rows)
+        spare = len(labelled_rows(source, classes, "y_test")[0])
+        P_test = spare if P_test is None else P_test
+        whole = (rows, spare) == (P, P_test)
+    else:
+        if is_digits and P_test is None:
+            P_test = _DEFAULT_TEST_SIZE
+        P = P or given.scaled("P", max(rows - (P_test or 0), 1))
+        spare = rows - P
+        P_test = min(_DEFAULT_TEST_SIZE, spare) if P_test is None else P_test
+        whole = rows == P and not is_digits
+    if rows < P:
+        raise InputError(f"P = {P}, but the data has only {rows} rows to train on.")
+    if P_test > spare:
+        raise InputError(
+            f"P_test = {P_test}, but with P = {P} the data has only {spare} rows left to test on. "
+            "Lower P or P_test."
+        )
+
+    has_teacher = "teacher" in source.arrays
+    return Selection(
+        name,
+        P,
+        d,
+        P_test,
+        data_seed=None if whole else given["data_seed"],
+        epsilon=given["epsilon"] if has_teacher else None,
+        link=given["link"] if has_teacher else None,
+        classes=classes,
+        normalize=given.get("normalize", is_digits),
+    )
+
+
+def source_of(name: str | Source) -> Source:
+    return name if isinstance(name, Source) else _digits()
+
+
+@functools.cache
+def _digits() -> Source:
+    """The UCI optical digits of Alpaydin and Kaynak, as shipped with scikit-learn."""
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    return source_from_arrays({"X": X, "y": y})
+
+
+@functools.lru_cache(maxsize=16)
+def labelled_rows(source: Source, classes: Classes, key: str) -> tuple[Array, Array]:
+    """Indices and numeric labels of the usable rows. `key` is "y" or "y_test"."""
+    if key not in source.arrays:
+        rows = len(source.arrays["X_test"])
+        return np.arange(rows), np.full(rows, np.nan)
+    labels = source.arrays[key]
+    is_text = labels.dtype.kind == "U"
+    if classes is None and not is_text:
+        return np.arange(len(labels)), labels
+
+    present = np.unique(source.arrays["y"]).tolist()
+    listed = ", ".join(label if is_text else f"{label:g}" for label in present[:20])
+    if classes is None and len(present) != 2:
+        raise InputError(f"The labels are text ({listed}). Choose two of them with `classes`.")
+    pair = [str(label) if is_text else label for label in classes or present]
+    if len(pair) != 2 or pair[0] == pair[1]:
+        raise InputError(f"classes = {pair}: it must name two different classes.")
+    for label in pair:
+        if label not in present:
+            raise InputError(f"classes = {pair}: the data has no class {label!r}. It has {listed}.")
+    indices = np.flatnonzero(np.isin(labels, pair))
+    return indices, np.where(labels[indices] == pair[0], -1.0, 1.0)

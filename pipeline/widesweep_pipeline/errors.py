@@ -1,0 +1,29 @@
+"""Bad input, and the ways in which a point can end without numbers."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message gives the value, the rule and the way out."""
+
+
+class Diverged(Exception):
+    """The integration was unstable."""
+
+
+class NoSolution(Exception):
+    """The theory's equations have no solution at this point."""
+
+
+class Stopped(BaseException):
+    """The run was asked to stop. Not an `Exception`, so it is never stored as a failure."""
+
+
+def suggest(word: object, valid: Iterable[str]) -> str:
+    """A sentence that names the nearest valid word, or all of them if none is near."""
+    by_lower_case = {name.lower(): name for name in valid}
+    near = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    if near:
+        return f"Did you mean {by_lower_case[near[0]]!r}?"
+    return f"Choose from: {', '.join(by_lower_case.values())}."

@@ -1,0 +1,81 @@
+"""A method: a plain function, and what the planner and the store must know about it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from widesweep_pipeline.arrays import Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.errors import InputError, suggest
+from widesweep_pipeline.outputs import Output
+from widesweep_pipeline.parameters.given import Given
+from widesweep_pipeline.parameters.point import RESOLVED_INTO, Point, resolve_point
+from widesweep_pipeline.parameters.rules import Parameter
+from widesweep_pipeline.parameters.table import SHARED_PARAMETERS
+
+FLOPS = 3e10
+"""The nominal rate of one core in float64 matrix products, for cost estimates."""
+
+
+def kernel_memory(point: Point, matrices: float = 6) -> float:
+    """Bytes for the data and a number of kernel matrices."""
+    data = point.dataset
+    return 8.0 * (data.P + data.P_test) * (matrices * data.P + 3 * data.d)
+
+
+def covariance_memory(point: Point, times: int) -> float:
+    """Bytes to build the two-time outputs that the point asks for."""
+    data = point.dataset
+    entries = point.two_time * data.P_test + point.full_covariance * (data.P + data.P_test) ** 2
+    return 8.0 * 6 * times**2 * float(entries)
+
+
+def kernel_seconds(point: Point) -> float:
+    """Roughly one eigendecomposition."""
+    return 1e-3 + 5 * float(point.dataset.P) ** 3 / FLOPS
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    summary: str
+    compute: Callable[[Point, Dataset], Values]
+    """May raise `Diverged` or `NoSolution`, and may leave out outputs that it cannot give."""
+    reads: tuple[str, ...]
+    """Fields of `Point`. Every method reads `dataset` and `per_sample` as well."""
+    outputs: tuple[Output, ...]
+    version: int = 1
+    """Raise it whenever the numbers change, so that old and new results are never mixed."""
+    options: tuple[Parameter, ...] = ()
+    """Parameters that this method brings along, and reads."""
+    objection: Callable[[Point], str | None] = lambda point: None
+    """Why the method does not apply at a point, if it does not."""
+    memory: Callable[[Point], float] = kernel_memory
+    seconds: Callable[[Point], float] = kernel_seconds
+
+    @cached_property
+    def rules(self) -> dict[str, Parameter]:
+        """The fields of this method's points."""
+        rules = {}
+        for name in ("dataset", "per_sample", *self.reads):
+            field = RESOLVED_INTO.get(name, name)
+            if field not in SHARED_PARAMETERS:
+                advice = suggest(name, SHARED_PARAMETERS)
+                raise InputError(f"Method {self.name!r} reads an unknown {name!r}. {advice}")
+            rules[field] = SHARED_PARAMETERS[field]
+        return rules | {option.name: option for option in self.options}
+
+    @cached_property
+    def outputs_by_name(self) -> dict[str, Output]:
+        return {output.name: output for output in self.outputs}
+
+    def point(self, values: Mapping[str, Any]) -> Point:
+        """Resolve one cell. `values` went through `Parameter.clean` and `open_dataset`."""
+        return resolve_point(Given(values), self.rules)
+
+    def parameters_read(self, values: Mapping[str, Any]) -> set[str]:
+        """The parameters, given or not, on which this cell's point depends."""
+        given = Given(values)
+        resolve_point(given, self.rules)
+        return given.looked_up

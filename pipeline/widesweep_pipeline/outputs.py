@@ -1,0 +1,101 @@
+"""Outputs: one name has one meaning in every method."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+SAMPLE_DIMS = frozenset({"train_sample", "test_sample", "sample", "sample2"})
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    long_name: str
+    dims: tuple[str, ...] = ()
+    dtype: Literal["float", "bool", "str"] = "float"
+
+
+_TRAIN, _TEST = ("train_sample",), ("test_sample",)
+_SHARED = {
+    output.name: output
+    for output in [
+        Output("f_train", "mean predictor on the training inputs", _TRAIN),
+        Output("f_test", "mean predictor on the test inputs", _TEST),
+        Output("var_train", "variance of the predictor on the training inputs", _TRAIN),
+        Output("var_test", "variance of the predictor on the test inputs", _TEST),
+        Output("discrepancy", "label minus mean predictor", _TRAIN),
+        Output("train_loss", "training loss of the mean predictor"),
+        Output("test_loss", "test loss of the mean predictor"),
+        Output("test_error", "test sign error of the mean predictor"),
+        Output("test_variance", "mean variance of the predictor on the test inputs"),
+        Output("learned_fraction", "learned fraction of the labels"),
+        Output("readout_norm", "readout norm a.a/N"),
+        Output("q", "factor on the kernel"),
+        Output("q_layer", "factor on the kernel, per layer"),
+        Output("kernel_change", "relative change of the last hidden kernel"),
+        Output("kernel_alignment", "alignment of the last hidden kernel with the labels"),
+        Output("kernel_eigenvalues", "top eigenvalues of the last hidden kernel", ("rank",)),
+        Output("weight_variance", "mean square of the weights", ("layer",)),
+        Output("R1", "learnability ratio R1"),
+        Output("R2", "learnability ratio R2"),
+        Output("R3", "learnability ratio R3"),
+        Output("variance_along", "weight variance along the teacher"),
+        Output("variance_across", "weight variance across the teacher"),
+        Output("variance_ratio", "weight variance along over across the teacher"),
+        Output("cov_test", "two-time covariance on the test inputs", ("time", "time2", *_TEST)),
+        Output("cov_full", "two-time covariance", ("time", "time2", "sample", "sample2")),
+        Output("autocov_test", "equilibrium autocovariance on the test inputs", ("lag", *_TEST)),
+        Output("frozen_f_test", "mean predictor with a frozen readout", ("lag", *_TEST)),
+        Output("natural_time", "time", ("time",)),
+        Output("natural_lag", "lag", ("lag",)),
+        Output("t_half", "time to learn half of the final fraction"),
+        Output("t_best", "time of the lowest test loss"),
+        Output("t_settle", "time at which the test predictor settles"),
+        Output("tau_fast", "fast relaxation time"),
+        Output("tau_slow", "slow relaxation time"),
+        Output("tau_autocorr", "autocorrelation time of the test predictor"),
+        Output("r_hat", "largest R-hat between chains"),
+        Output("ess", "effective sample size"),
+        Output("converged", "whether the point can be trusted", dtype="bool"),
+        Output("integrator_used", "integrator that ran", dtype="str"),
+        Output("dtype_used", "precision of the simulated weights", dtype="str"),
+        Output("step_count", "steps per network"),
+    ]
+}
+
+MEAN_PREDICTOR = (
+    "f_train",
+    "f_test",
+    "discrepancy",
+    "train_loss",
+    "test_loss",
+    "test_error",
+    "learned_fraction",
+)
+"""A method gives `f_train` and `f_test`; the rest are derived in one place."""
+PREDICTOR_VARIANCE = ("var_train", "var_test", "test_variance")
+TIMESCALES = ("t_half", "t_best", "t_settle")
+
+
+def declare(
+    *outputs: str | Output, over_time: bool = False, sampled: bool = False
+) -> tuple[Output, ...]:
+    """Shared outputs by name, or new ones. `sampled` adds the standard error of each."""
+    declared = []
+    for entry in outputs:
+        output = _SHARED[entry] if isinstance(entry, str) else entry
+        if over_time:
+            output = replace(output, dims=("time", *output.dims))
+        declared.append(output)
+        if sampled:
+            long_name = f"standard error of the {output.long_name}"
+            declared.append(Output(f"{output.name}_sem", long_name, output.dims))
+    return tuple(declared)
+
+
+def declare_timescales(*, sampled: bool = False) -> tuple[Output, ...]:
+    """What every time-resolved method has: its times, and the timescales derived from them."""
+    flags = [
+        Output(f"{name}_resolved", f"whether the time grid resolves {name}", dtype="bool")
+        for name in TIMESCALES
+    ]
+    return declare("natural_time", *flags) + declare(*TIMESCALES, sampled=sampled)

@@ -1,0 +1,1 @@
+"""Parameters: their rules, and how they resolve to one point."""

@@ -1,0 +1,59 @@
+"""The values that a user gave for one cell of a grid, and the sizes that follow from them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from widesweep_pipeline.errors import InputError
+from widesweep_pipeline.parameters.table import SHARED_PARAMETERS
+
+_LAYER_LISTS = {"layer_widths": 0, "layer_sigma": 1, "layer_sigma0": 1}  # entries beyond depth
+
+
+class Given:
+    """Cleaned values with defaults. It notes what is looked up, which tells a method's axes."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+        self.looked_up: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get(name, SHARED_PARAMETERS[name].default)
+
+    def get(self, name: str, default: Any) -> Any:
+        self.looked_up.add(name)
+        return self._values.get(name, default)
+
+    def scaled(self, name: str, size: float) -> int:
+        """A size times beta."""
+        return whole_size(size * self["beta"], f"{name} = {size:g} times beta = {self['beta']:g}")
+
+    def depth(self) -> int:
+        implied = {
+            name: len(self._values[name]) - extra
+            for name, extra in _LAYER_LISTS.items()
+            if name in self
+        }
+        depth = int(self.get("depth", max(next(iter(implied.values()), 1), 1)))
+        for name, layers in implied.items():
+            if layers != depth:
+                readout = " and one for the readout" if _LAYER_LISTS[name] else ""
+                raise InputError(
+                    f"{name} = {list(self._values[name])} does not fit depth = {depth}: "
+                    f"it needs one value per hidden layer{readout}."
+                )
+        return depth
+
+    def width(self) -> int:
+        """The width of the last hidden layer."""
+        return self.scaled("N", self["layer_widths"][-1] if "layer_widths" in self else self["N"])
+
+
+def whole_size(size: float, origin: str) -> int:
+    """Round half up. The inner rounding keeps 0.35 * 10 from falling just short of a half."""
+    if not 0.5 <= round(size, 9) < 2**63:
+        raise InputError(f"{origin} gives {size:g}, but a size must be from 1 to 2^63.")
+    return math.floor(round(size, 9) + 0.5)

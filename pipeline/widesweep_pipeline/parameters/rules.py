@@ -1,0 +1,121 @@
+"""The rule that one parameter's values obey, and the canonical form of a value."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from widesweep_pipeline.errors import InputError, suggest
+
+SIGNIFICANT_DIGITS = 12
+_LARGEST_WHOLE_NUMBER = 2**63 - 1
+
+
+def rounded(value: float) -> float:
+    """The float that stands for `value` everywhere, so that 0.1 * 3 and 0.3 are one point."""
+    return float(f"{value:.{SIGNIFICANT_DIGITS}g}") + 0.0  # adding zero turns -0.0 into 0.0
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Literal["float", "int", "bool", "str", "label", "dataset"]
+    meaning: str
+    default: Any = None
+    """None stands for required, automatic or following another parameter, as `unset` says.
+    A default never changes: a value equal to it is left out of a point's identity."""
+    unset: str = "required"
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    choices: tuple[str, ...] = ()
+    is_list: bool = False
+    """A list is then one value, never an axis."""
+    increasing: bool = False
+    automatic: bool = False
+    """Whether a number may be given as "auto"."""
+    seeds_noise: bool = True
+    """False for output switches and numerical settings, which leave the random streams alone."""
+    hint: str = ""
+
+    def clean(self, value: Any) -> Any:
+        """The canonical form of one value, or an `InputError`. Lists become tuples."""
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if not self.is_list:
+            return self._clean_scalar(value)
+        items = value if isinstance(value, list | tuple | range) else [value]
+        if len(items) == 0:
+            raise self._error(value, "needs at least one value")
+        cleaned = [self._clean_scalar(item) for item in items]
+        if self.increasing and len(set(cleaned)) < len(cleaned):
+            raise self._error(value, "must not hold a value twice")
+        return tuple(sorted(cleaned) if self.increasing else cleaned)
+
+    def _clean_scalar(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if self.kind == "dataset" or (self.automatic and value == "auto"):
+            return value
+        if self.kind == "bool":
+            word = str(value).lower() if isinstance(value, bool | str) else None
+            if word not in ("true", "false"):
+                raise self._error(value, "must be true or false")
+            return word == "true"
+        if self.kind == "str":
+            if not isinstance(value, str):
+                raise self._error(value, "must be text")
+            if self.choices and value not in self.choices:
+                raise InputError(
+                    f"{self.name} = {value!r} is unknown. {suggest(value, self.choices)}"
+                )
+            return value
+        if self.kind == "label":
+            try:
+                number = self._number(value)
+            except InputError:
+                if isinstance(value, str):
+                    return value.strip()
+                raise
+            return int(number) if number == int(number) else number
+        return self._in_range(value, self._number(value))
+
+    def _number(self, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real | str):
+            raise self._error(value, "must be a number")
+        try:
+            number = float(value)
+        except (ValueError, OverflowError):
+            raise self._error(value, "must be a number") from None
+        if not math.isfinite(number):
+            raise self._error(value, "must be finite")
+        if self.kind != "int":
+            return rounded(number)
+        if isinstance(value, int) or (isinstance(value, str) and value.strip().isdecimal()):
+            whole = int(value)  # a large seed would lose digits as a float
+        elif rounded(number) == rounded(round(number)):
+            whole = round(number)
+        else:
+            raise self._error(value, "must be a whole number")
+        if abs(whole) > _LARGEST_WHOLE_NUMBER:
+            raise self._error(value, "must be below 2^63")
+        return whole
+
+    def _in_range(self, given: Any, number: float) -> float:
+        if self.at_least is not None and self.at_most is not None:
+            if not self.at_least <= number <= self.at_most:
+                raise self._error(given, f"must be between {self.at_least:g} and {self.at_most:g}")
+        elif self.at_least is not None and number < self.at_least:
+            raise self._error(given, f"must be at least {self.at_least:g}")
+        elif self.at_most is not None and number > self.at_most:
+            raise self._error(given, f"must be at most {self.at_most:g}")
+        if self.above is not None and number <= self.above:
+            raise self._error(given, f"must be above {self.above:g}")
+        return number
+
+    def _error(self, value: Any, rule: str) -> InputError:
+        shown = repr(value)
+        shown = shown if len(shown) <= 80 else shown[:77] + "..."
+        return InputError(f"{self.name} = {shown}: it {rule}. {self.hint}".strip())

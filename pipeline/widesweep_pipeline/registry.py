@@ -1,0 +1,53 @@
+"""The methods by name, and the parameters that they know between them."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from widesweep_pipeline import methods as built_in_package
+from widesweep_pipeline.data.files import open_dataset
+from widesweep_pipeline.errors import InputError, suggest
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.parameters.rules import Parameter
+from widesweep_pipeline.parameters.table import SHARED_PARAMETERS, check_names
+
+
+@functools.cache
+def built_in_methods() -> Mapping[str, Method]:
+    return {
+        module.name: importlib.import_module(f"{built_in_package.__name__}.{module.name}").METHOD
+        for module in pkgutil.iter_modules(built_in_package.__path__)
+    }
+
+
+def find_method(method: str | Method) -> Method:
+    """A built-in method by name. A user's own `Method` stands for itself."""
+    if isinstance(method, Method):
+        return method
+    known = built_in_methods()
+    if not isinstance(method, str) or method not in known:
+        raise InputError(f"Unknown method {method!r}. {suggest(method, known)}")
+    return known[method]
+
+
+def known_parameters(own_methods: Iterable[Method] = ()) -> dict[str, Parameter]:
+    methods = [*built_in_methods().values(), *own_methods]
+    options = {option.name: option for method in methods for option in method.options}
+    return SHARED_PARAMETERS | options
+
+
+def clean_parameters(
+    values: Mapping[str, Any], own_methods: Iterable[Method] = ()
+) -> dict[str, Any]:
+    """Check the values of a single point, and open its data. None counts as not given."""
+    known = known_parameters(own_methods)
+    values = {name: value for name, value in values.items() if value is not None}
+    check_names(values, known)
+    cleaned = {name: known[name].clean(value) for name, value in values.items()}
+    if "dataset" in cleaned:
+        cleaned["dataset"] = open_dataset(
+            cleaned["dataset"], target=cleaned.get("target"), decimal=cleaned.get("decimal")
+        )
+    return cleaned
