@@ -1,1 +1,36 @@
-"""Sweeps of Langevin-trained wide networks and their theories."""
+"""Sweeps of Langevin-trained wide networks and their theories.
+
+`__all__` is the public API. Each name is imported on first use, so that the command line starts
+without the numerics.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widesweep.results import open_store as open
+    from widesweep.runner import run
+    from widesweep.single import kernel, solve
+    from widesweep_pipeline.errors import InputError
+
+__all__ = ["InputError", "kernel", "open", "run", "solve"]
+
+_HOMES = {
+    "InputError": "widesweep_pipeline.errors:InputError",
+    "kernel": "widesweep.single:kernel",
+    "open": "widesweep.results:open_store",
+    "run": "widesweep.runner:run",
+    "solve": "widesweep.single:solve",
+}
+
+if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'widesweep' has no attribute {name!r}")
+        module, attribute = _HOMES[name].split(":")
+        return getattr(importlib.import_module(module), attribute)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
