@@ -47,7 +47,11 @@ class Activation:
 
     def __call__(self, preactivation: Array) -> tuple[Array, Array]:
         """The value and the slope, for a float32 or float64 array of any shape."""
-        slope = np.array(preactivation, order="C")
+        return self.in_place(np.array(preactivation, order="C"))
+
+    def in_place(self, preactivation: Array) -> tuple[Array, Array]:
+        """The same, where the argument's memory may be reused for the slope."""
+        slope = np.ascontiguousarray(preactivation)
         value = np.empty_like(slope)
         activate(self.code, self.negative_slope, slope.reshape(-1), value.reshape(-1))
         return value, slope

@@ -46,9 +46,18 @@ _LOCK = FileLock(_FOLDER / "lock", timeout=_LOCK_TIMEOUT_SECONDS) if _FOLDER els
 
 def compiled(function: Function) -> Function:
     """Compile on first use, and keep the machine code for later runs."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    return _cached(numba.njit(**_OPTIONS)(function))  # type: ignore[no-any-return]
+
+
+def compiled_in_order(function: Function) -> Function:
+    """As `compiled`, but sums keep their brackets."""
+    options = _OPTIONS | {"fastmath": {"contract"}}
+    return _cached(numba.njit(**options)(function))  # type: ignore[no-any-return]
+
+
+def _cached(dispatcher: Any) -> Any:
     if _LOCK is None or numba.config.DISABLE_JIT:
-        return cast(Function, dispatcher)
+        return dispatcher
 
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_FOLDER)
     try:
@@ -64,7 +73,7 @@ def compiled(function: Function) -> Function:
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_locked
-    return cast(Function, dispatcher)
+    return dispatcher
 
 
 def inlined(function: Function) -> Function:
