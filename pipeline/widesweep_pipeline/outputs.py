@@ -41,6 +41,9 @@ _SHARED = {
         Output("variance_along", "weight variance along the teacher"),
         Output("variance_across", "weight variance across the teacher"),
         Output("variance_ratio", "weight variance along over across the teacher"),
+        Output("weight_histogram", "density of the weights along the teacher", ("bin",)),
+        Output("weight_histogram_across", "density of the weights across the teacher", ("bin",)),
+        Output("bin_centre", "first-layer weight component", ("bin",)),
         Output("cov_test", "two-time covariance on the test inputs", ("time", "time2", *_TEST)),
         Output("cov_full", "two-time covariance", ("time", "time2", "sample", "sample2")),
         Output("autocov_test", "equilibrium autocovariance on the test inputs", ("lag", *_TEST)),
@@ -73,6 +76,9 @@ MEAN_PREDICTOR = (
 )
 """A method gives `f_train` and `f_test`; the rest are derived in one place."""
 PREDICTOR_VARIANCE = ("var_train", "var_test", "test_variance")
+HIDDEN_KERNEL = ("kernel_change", "kernel_alignment", "kernel_eigenvalues")
+KERNEL_RANKS = 10
+"""The length of `kernel_eigenvalues`. Entries past the number of training inputs are NaN."""
 TIMESCALES = ("t_half", "t_best", "t_settle")
 
 

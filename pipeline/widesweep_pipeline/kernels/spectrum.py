@@ -29,6 +29,11 @@ class Spectrum:
     rounding: float
 
     @functools.cached_property
+    def support(self) -> slice:
+        """Where the eigenvalues are positive."""
+        return slice(int(np.searchsorted(self.eigenvalues, 0, side="right")), None)
+
+    @functools.cached_property
     def squared_eigenvectors(self) -> Array:
         return np.square(self.eigenvectors)
 

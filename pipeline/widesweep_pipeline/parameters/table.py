@@ -126,6 +126,13 @@ _RUN = [
         seeds_noise=False,
     ),
     _count("max_steps", meaning="step budget per chain", default=1_000_000, seeds_noise=False),
+    _positive(
+        "histogram_limit",
+        meaning="the weight histograms run from minus this to plus this",
+        default="auto",
+        automatic=True,
+        seeds_noise=False,
+    ),
     Parameter("fluctuations", "bool", "add the theory's fluctuation term", default=False),
     _switch("two_time", meaning="also give cov_test", default=False),
     _switch("full_covariance", meaning="also give cov_full", default=False),
