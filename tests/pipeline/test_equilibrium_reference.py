@@ -6,7 +6,12 @@ import pytest
 from support import equilibrium_parameters, reference, solve
 
 METHODS = {
+    "gp": "nngp",
+    "scaling": "scaling",
     "exact_linear": "linear_exact",
+    "adaptive": "adaptive",
+    "adaptive_plus": "adaptive_plus",
+    "relu_adaptive_approx": "adaptive_relu",
 }
 OUTPUTS = {
     "delta": "discrepancy",

@@ -97,6 +97,7 @@ def _top_eigenvalues(matrix: Tilt) -> Array:
     # Bisection on the count of eigenvalues above a level, which Sylvester's law of inertia gives
     # in O(P). A second eigendecomposition at every point would undo the sharing of the first.
     low = np.sort(diagonal)[::-1][:KERNEL_RANKS] * (1 + 1e-12)
+    low = np.maximum(low, 1e-16 * matrix.full_diagonal().max())
     high = low + np.square(factor).sum()
     high[factor.shape[1] :] = np.minimum(high[factor.shape[1] :], low[: -factor.shape[1]])
     for _ in range(36):

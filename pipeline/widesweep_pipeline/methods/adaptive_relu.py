@@ -1,0 +1,105 @@
+"""The approximate adaptive theory of a ReLU network on a single-index task, [RRSH] Eqs. 51-55.
+
+It is given the teacher, and takes the weights to be Gaussian. It is only qualitative.
+"""
+
+import math
+
+import numpy as np
+from scipy import linalg, optimize
+
+from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.estimators.teacher import (
+    TEACHER_READS,
+    declare_teacher,
+    gaussian_observables,
+    teacher_task,
+)
+from widesweep_pipeline.kernels.coupling import static_coupling
+from widesweep_pipeline.kernels.evaluate import kernel_diagonal, kernel_matrix
+from widesweep_pipeline.kernels.spectrum import diagonalise
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.outputs import HIDDEN_KERNEL, MEAN_PREDICTOR, Output, declare
+from widesweep_pipeline.parameters.point import Point
+from widesweep_pipeline.solvers.applicability import needs_activation, needs_one_hidden_layer
+from widesweep_pipeline.solvers.gaussian_process import posterior, resolvent
+from widesweep_pipeline.solvers.kernel_features import spectrum_observables
+
+
+def compute(point: Point, data: Dataset) -> Values:
+    task = teacher_task(point, data)
+    assert task is not None
+    prior_variance = math.prod(point.layer_sigma) ** 2
+    linear_mode = prior_variance * point.dataset.P / (4 * point.dataset.d)
+    ratio = _variance_ratio(linear_mode, point.T, point.dataset.P * point.chi / point.N)
+
+    X, X_test = (
+        inputs + (math.sqrt(ratio) - 1) * np.outer(inputs @ task.teacher, task.teacher)
+        for inputs in (data.X, data.X_test)
+    )
+    model = point.activation, static_coupling(point.layer_sigma)
+    adapted = kernel_matrix("prior", X, None, *model)
+    prior = kernel_matrix("prior", data.X, None, *model)
+    cross, diagonal = kernel_matrix("prior", X_test, X, *model), kernel_diagonal(X_test, *model)
+    spectrum = diagonalise(adapted, cross, diagonal.prior, data.y)
+
+    coefficients = spectrum.eigenvectors @ (resolvent(spectrum, point.T) * spectrum.labels)
+    moments = prior_variance * stretched_moments(data.X, task.teacher, ratio) @ coefficients
+    across = point.layer_sigma[0] ** 2
+    return {
+        "discrepancy_slope": point.T / (point.T + linear_mode * ratio),
+        "kernel_change": linalg.norm(adapted - prior) / (linalg.norm(prior) or math.nan),
+        **posterior(spectrum, point.T, variance=False),
+        **spectrum_observables(point, spectrum),
+        **gaussian_observables(task, moments, ratio * across, across),
+    }
+
+
+def _variance_ratio(linear_mode: float, T: float, drive: float) -> float:
+    """[RRSH] Eqs. 53-54, solved for the ratio: the cubic in the slope has unphysical roots."""
+
+    def excess(ratio: float) -> float:
+        return 1 - 1 / ratio - drive * linear_mode / (T + linear_mode * ratio) ** 2
+
+    return float(optimize.brentq(excess, 1, 2 + math.sqrt(drive / linear_mode), xtol=1e-14))
+
+
+def stretched_moments(X: Array, teacher: Array, ratio: float) -> Array:
+    """E[K(x, x_mu) He_p(v.x)] for ReLU, unit priors, and `ratio` times the variance along v.
+
+    The second moment holds 1/|w|, which becomes an integral of Gaussians over their scale t.
+    """
+    d = X.shape[1]
+    s = X @ teacher
+    across = np.maximum(np.square(X).sum(axis=1) - s**2, 0)
+    step = 0.125
+    nodes = np.arange(0, math.asinh(1e4 * math.sqrt(d * ratio)), step)[:, None]
+    t, weight = np.sinh(nodes) / math.sqrt(ratio), step * np.cosh(nodes) / math.sqrt(ratio)
+    weight[0] /= 2
+    shrunk_across, shrunk_along = 1 / (1 + t**2 / d), ratio / (1 + ratio * t**2 / d)
+    field = np.sqrt(shrunk_along * s**2 + shrunk_across * across)
+    weight *= np.sqrt(shrunk_along / ratio) * shrunk_across ** ((d - 1) / 2) * shrunk_along
+    second = (weight * (field + shrunk_along * s**2 / np.maximum(field, 1e-300))).sum(axis=0)
+    second *= math.sqrt(2 / math.pi) / (2 * math.pi * d**1.5)
+    return np.array([ratio * s / (4 * d), second, np.zeros_like(s)])
+
+
+def _objection(point: Point) -> str | None:
+    if point.dataset.link is None:
+        return "It needs data with a teacher, such as dataset = 'single_index'."
+    return needs_activation(point, "relu") or needs_one_hidden_layer(point)
+
+
+METHOD = Method(
+    name="adaptive_relu",
+    summary="Approximate kernel adaptation of a ReLU network on a single-index task",
+    compute=compute,
+    reads=("T", *TEACHER_READS),
+    outputs=(
+        *declare(*MEAN_PREDICTOR, *HIDDEN_KERNEL),
+        Output("discrepancy_slope", "assumed slope of the discrepancy along the teacher"),
+        *declare_teacher(),
+    ),
+    objection=_objection,
+)
