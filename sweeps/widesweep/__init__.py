@@ -8,18 +8,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widesweep.comparison import compare, extrapolate
+    from widesweep.plots.figures import phase_diagram, plot
+    from widesweep.queries import query
     from widesweep.results import open_store as open
     from widesweep.runner import run
+    from widesweep.selection import select
     from widesweep.single import kernel, solve
     from widesweep_pipeline.errors import InputError
 
-__all__ = ["InputError", "kernel", "open", "run", "solve"]
+__all__ = [
+    "InputError",
+    "compare",
+    "extrapolate",
+    "kernel",
+    "open",
+    "phase_diagram",
+    "plot",
+    "query",
+    "run",
+    "select",
+    "solve",
+]
 
 _HOMES = {
     "InputError": "widesweep_pipeline.errors:InputError",
+    "compare": "widesweep.comparison:compare",
+    "extrapolate": "widesweep.comparison:extrapolate",
     "kernel": "widesweep.single:kernel",
     "open": "widesweep.results:open_store",
+    "phase_diagram": "widesweep.plots.figures:phase_diagram",
+    "plot": "widesweep.plots.figures:plot",
+    "query": "widesweep.queries:query",
     "run": "widesweep.runner:run",
+    "select": "widesweep.selection:select",
     "solve": "widesweep.single:solve",
 }
 

@@ -1,0 +1,101 @@
+"""The commands that read a store: plot, query, refine and report."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from widesweep_pipeline.errors import InputError
+
+Store = Annotated[str, typer.Argument(help="The store: a path or an s3:// URL.")]
+Variables = Annotated[
+    list[str] | None,
+    typer.Argument(help="METHOD/OUTPUT, or OUTPUT for every method that has it."),
+]
+
+
+def _text(meaning: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=meaning, show_default=False)
+
+
+Select = Annotated[
+    list[str] | None,
+    _text("T=0.1, N=64,256, P=10:100 or time=last. Repeat it for each axis.", "--select", "-s"),
+]
+Average = Annotated[list[str] | None, _text("An axis to average over. Repeatable.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (plot,):
+        app.command()(command)
+
+
+def _split(names: list[str] | None) -> list[str]:
+    return [part.strip() for name in names or [] for part in name.split(",")]
+
+
+def plot(
+    store: Store,
+    variable: Variables = None,
+    kind: Annotated[str | None, _text("map, phases, curves, scatter or extrapolation.")] = None,
+    x: Annotated[str | None, _text("The horizontal axis.", "--x", "-x")] = None,
+    y: Annotated[str | None, _text("The vertical axis of a map.", "--y", "-y")] = None,
+    row: Annotated[str | None, _text("An axis with one row of panels per value.")] = None,
+    col: Annotated[str | None, _text("An axis with one column of panels per value.")] = None,
+    hue: Annotated[str | None, _text("An axis with one colour of curve per value.")] = None,
+    select: Select = None,
+    average: Average = None,
+    reference: Annotated[str | None, _text("The method to compare with.")] = None,
+    compare: Annotated[str | None, _text("rmse (the default), difference or z.")] = None,
+    boundary: Annotated[list[str] | None, _text("METHOD/OUTPUT to draw as a line.")] = None,
+    level: Annotated[float | None, _text("The value that the boundary follows.")] = None,
+    thresholds: Annotated[list[str] | None, _text("Where phases meet: 0.1,0.5.")] = None,
+    labels: Annotated[list[str] | None, _text("The name of a phase. Give one each.")] = None,
+    overlay: Annotated[bool, _text("Draw different outputs in one panel.", "--overlay")] = False,
+    xscale: Annotated[str | None, _text("log or linear; automatic by default.")] = None,
+    yscale: Annotated[str | None, _text("The same for the y axis of a map.")] = None,
+    scale: Annotated[str | None, _text("The same for the output's values.")] = None,
+    limits: Annotated[tuple[float, float] | None, _text("The range of the values.")] = None,
+    label: Annotated[str | None, _text("The label of the values.")] = None,
+    title: Annotated[str | None, _text("The title; by default, the selection.")] = None,
+    name: Annotated[str | None, _text("The file's name, without its ending.")] = None,
+    form: Annotated[list[str] | None, _text("png, svg or pdf. Repeatable.", "--format")] = None,
+    figures: Annotated[Path | None, _text("The folder; by default beside the store.")] = None,
+    output: Annotated[Path | None, _text("The file to write.", "--output", "-o")] = None,
+) -> None:
+    """Draw a phase diagram or curves. With no output named, redraw the spec's figures."""
+    from widesweep.results import open_store
+
+    from widesweep.plots import draw_plot_tables
+    from widesweep.plots.figures import draw, save
+    from widesweep.plots.request import read_request
+    from widesweep.selection import parse_choices
+    from widesweep.stored import figure_folder, plot_tables
+
+    keys: dict[str, Any] = {"variable": variable, "kind": kind, "x": x, "y": y, "row": row}
+    keys |= {"col": col, "hue": hue, "select": parse_choices(select or [])}
+    keys |= {"average": _split(average), "reference": reference, "compare": compare}
+    keys |= {"boundary": boundary, "level": level, "thresholds": _split(thresholds)}
+    keys |= {"labels": labels, "overlay": overlay or None, "xscale": xscale, "yscale": yscale}
+    keys |= {"scale": scale, "limits": limits, "label": label, "title": title, "name": name}
+    keys = {key: value for key, value in keys.items() if value not in (None, [], {})}
+    formats = {"format": _split(form)} if form else {}
+    folder = figures or figure_folder(store)
+    if output and (name or form or figures):
+        raise InputError("--output names the whole file. Leave out --name, --format and --figures.")
+
+    if not variable:
+        if keys or output:
+            raise InputError("Name the output to draw, as in langevin/test_loss.")
+        tree = open_store(store)
+        paths = draw_plot_tables(tree, [table | formats for table in plot_tables(tree)], folder)
+    else:
+        request = read_request(keys | formats)
+        figure, _ = draw(open_store(store), request)
+        paths = (
+            [output] if output else [folder / f"{request.file_stem}.{f}" for f in request.format]
+        )
+        for path in paths:
+            save(figure, path, path.suffix.lower().removeprefix("."))
+    for path in paths:
+        print(path)

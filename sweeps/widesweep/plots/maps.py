@@ -1,0 +1,193 @@
+"""Maps over two axes: continuous colour, or labelled phases."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from scipy import spatial
+
+from widesweep.plots import marks, style
+from widesweep.plots.content import Content
+from widesweep.plots.layout import Canvas, Panel, finish, make_panels, part_at, values_of
+from widesweep.plots.request import Request
+from widesweep.quantity import NOT_REQUESTED, Quantity
+from widesweep_pipeline.arrays import Array
+
+_EMPTY = {"value": np.nan, "status": NOT_REQUESTED, "converged": True, "undecided": False}
+
+
+def draw_maps(canvas: Canvas, content: Content, request: Request) -> tuple[Figure, list[Panel]]:
+    x, y = str(request.x), str(request.y)
+    outputs = list(dict.fromkeys(each.name for each in content.series))
+    series = sorted(content.series, key=lambda each: outputs.index(each.name))
+    groups = [each.path if len(outputs) > 1 else each.method for each in series]
+    if request.kind == "phases" and request.reference:
+        groups = [f"theory closest to {request.reference}"]
+    width = 2.35 if len(outputs) == 1 or request.col else 3.0
+    figure, panels = make_panels(canvas, request, series, groups, (width, 2.15), len(outputs) == 1)
+    grid = {name: values_of(name, series) for name in (x, y)}
+
+    legend: dict[str, Any] = {}
+    notes: dict[str, Any] = {}
+    for output in outputs:
+        alike = [each for each in series if each.name == output]
+        own = [panel for panel in panels if series[panel.group].name == output]
+        if request.kind == "phases":
+            labels = content.phase_labels[output]
+            palette = _phase_colours(len(labels))
+            painter = ScalarMappable(
+                colors.Normalize(-0.5, len(labels) - 0.5), colors.ListedColormap(palette)
+            )
+            for label, colour in zip(labels, palette, strict=True):
+                legend[style.plain(label)] = Patch(facecolor=colour)
+        else:
+            painter = _colour_bar(figure, [panel.ax for panel in own], alike, request)
+        for panel in own:
+            style.set_axis(panel.ax, "x", x, grid[x], request.xscale)
+            style.set_axis(panel.ax, "y", y, grid[y], request.yscale)
+            notes |= _draw_cells(panel.ax, part_at(series[panel.group], panel.at), grid, painter)
+            notes |= _draw_boundaries(panel, content, grid)
+            panel.ax.set_xlabel(style.axis_label(x, series) if panel.is_bottom else "")
+            panel.ax.set_ylabel(style.axis_label(y, series) if panel.is_left else "")
+            panel.ax.tick_params(labelleft=panel.is_left, labelbottom=panel.is_bottom)
+    finish(canvas, figure, request, series, legend | notes)
+    return figure, panels
+
+
+def _phase_colours(count: int) -> list[Any]:
+    if count <= len(style.PHASE_COLOURS):
+        return list(style.PHASE_COLOURS[:count])
+    return style.ordered_colours(count)
+
+
+def _colour_bar(
+    figure: Figure, axes: list[Axes], alike: Sequence[Quantity], request: Request
+) -> ScalarMappable:
+    values = np.concatenate([each.value.values.ravel() for each in alike])
+    values = values[np.isfinite(values)]
+    compared = request.reference is not None
+    signed = compared and request.compare != "rmse"
+    logarithmic = None if signed else style.log_range(alike, request.scale, compared)
+    low, high = logarithmic or ((values.min(), values.max()) if values.size else (0, 1))
+    if signed:
+        high = max(-low, high, 3 if request.compare == "z" else 0)
+        low = -high
+    low, high = request.limits or (low, high)
+    norm = colors.LogNorm(low, high) if logarithmic and low > 0 else colors.Normalize(low, high)
+    painter = ScalarMappable(norm, mpl.colormaps["RdBu_r" if signed else "viridis"])
+    beyond = int((values < low).any()) + 2 * int((values > high).any())
+    bar = figure.colorbar(
+        painter,
+        ax=axes,
+        extend=("neither", "min", "max", "both")[beyond],
+        aspect=20 * len({ax.get_position().y0 for ax in axes}),
+        pad=0.02,
+    )
+    bar.set_label(style.plain(request.label or "") or style.value_label(alike[0], compared))
+    if isinstance(norm, colors.LogNorm) and high < 100 * low:
+        style.tidy_log_ticks(bar.ax.yaxis)
+    if not values.size:
+        bar.set_ticks([])
+    return painter
+
+
+def _plane(quantity: Quantity | None, grid: dict[str, Array], own: bool = False) -> xr.Dataset:
+    """The quantity over (y, x), constant along an axis that its method does not read."""
+    x, y = grid
+    data = xr.Dataset(_EMPTY) if quantity is None else quantity.data
+    data = data.assign(undecided=data.get("undecided", False))[list(_EMPTY)]
+    for name, values in grid.items():
+        if name not in data.dims:
+            data = data.expand_dims({name: values})
+        elif not own or values.dtype.kind not in "iuf":
+            data = data.reindex({name: values}, fill_value=_EMPTY)
+        else:
+            data = data.sortby(name)
+    return xr.broadcast(data)[0].transpose(y, x)
+
+
+def _edges(axis: Any, centres: Array) -> Array:
+    """Halfway between the values, in the scale of the axis."""
+    scale = axis.get_transform()
+    places = scale.transform(centres)
+    steps = np.diff(places) if len(places) > 1 else np.array([abs(places[0]) or 1.0])
+    inner = places[:-1] + steps[: len(places) - 1] / 2
+    edges = np.concatenate([[places[0] - steps[0] / 2], inner, [places[-1] + steps[-1] / 2]])
+    return np.asarray(scale.inverted().transform(edges))
+
+
+def _draw_cells(
+    ax: Axes, quantity: Quantity | None, grid: dict[str, Array], painter: ScalarMappable
+) -> dict[str, Any]:
+    x, y = (style.positions(values, values) for values in grid.values())
+    edges = _edges(ax.xaxis, x), _edges(ax.yaxis, y)
+    plane = _plane(quantity, grid)
+    computed = plane["status"].values != NOT_REQUESTED
+    nearest = _nearest_computed(ax, x, y, computed)
+    value, status, converged, undecided = (plane[name].values.ravel()[nearest] for name in _EMPTY)
+    shown = np.ma.masked_invalid(value.astype(float))
+    if isinstance(painter.norm, colors.LogNorm):  # below the scale, not missing
+        shown = np.ma.maximum(shown, float(painter.norm.vmin or 0) / 2)
+    scale: dict[str, Any] = {"norm": painter.norm, "cmap": painter.cmap}
+    ax.pcolormesh(*edges, shown, rasterized=shown.size > 2500, **scale)
+
+    paint, has_value = painter.to_rgba(shown), np.isfinite(value)
+    legend = marks.mark_missing(ax, (x, y), edges, value, status)
+    legend |= marks.hatch(ax, edges, has_value & ~converged, paint, "not converged", "/////")
+    legend |= marks.hatch(ax, edges, has_value & undecided, paint, "within the noise", "....")
+    if (status != plane["status"].values).any():
+        rows, columns = np.nonzero(computed)
+        look: dict[str, Any] = {"marker": "o", "linestyle": "none", "markersize": 2.2}
+        look |= {"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.3}
+        ax.plot(x[columns], y[rows], **look)
+        legend["computed point"] = Line2D([], [], **look)
+    ax.set_xlim(edges[0][0], edges[0][-1])
+    ax.set_ylim(edges[1][0], edges[1][-1])
+    return legend
+
+
+def _nearest_computed(ax: Axes, x: Array, y: Array, computed: Array) -> Array:
+    """For each cell, the flat index of the cell whose colour it takes.
+
+    After a refinement, most cells of the grid were never asked for. Those that lie among computed
+    points belong to the nearest one, just as the area of any cell does.
+    """
+    index = np.arange(computed.size).reshape(computed.shape)
+    if computed.all() or min(computed.any(axis=0).sum(), computed.any(axis=1).sum()) < 2:
+        return index
+    scaled = []
+    for axis, centres, lines in ((ax.xaxis, x, computed), (ax.yaxis, y, computed.T)):
+        places = axis.get_transform().transform(centres)
+        # In steps of the coarse grid, whose lines run from edge to edge
+        steps = max((lines[0] & lines[-1]).sum() - 1, 1)
+        scaled.append(places * steps / np.ptp(places))
+    points = np.stack(np.meshgrid(*scaled), axis=-1)
+    try:
+        inside = spatial.Delaunay(points[computed]).find_simplex(points, tol=1e-9) >= 0
+    except spatial.QhullError:  # the computed points lie on a line
+        return index
+    return np.where(
+        inside, index[computed][spatial.KDTree(points[computed]).query(points)[1]], index
+    )
+
+
+def _draw_boundaries(panel: Panel, content: Content, grid: dict[str, Array]) -> dict[str, Any]:
+    legend = {}
+    for index, (line, level) in enumerate(content.boundaries):
+        plane = _plane(part_at(line, panel.at), grid, own=True)
+        x, y = (style.positions(plane[name].values, values) for name, values in grid.items())
+        skipped = plane["status"].values == NOT_REQUESTED
+        handle = marks.draw_boundary(
+            panel.ax, (x, y), plane["value"].values - level, skipped, index
+        )
+        label = f"{line.method}: {line.name} = {level:g}".removeprefix(": ")
+        legend[style.plain(label)] = handle
+    return legend

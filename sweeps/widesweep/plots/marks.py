@@ -1,0 +1,101 @@
+"""What is drawn over a map: cells without a number, cells not to be trusted, and boundaries."""
+
+from typing import Any
+
+import contourpy
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from widesweep import quantity as codes
+from widesweep.plots import style
+from widesweep_pipeline.arrays import Array
+
+# Grey and symbol both differ, so that the kinds can be told apart in small cells and in print.
+_MISSING = {
+    codes.PENDING: ("pending", "#f4f4f4", "."),
+    codes.DIVERGED: ("diverged", "#b4b4b4", "x"),
+    codes.FAILED: ("failed", "#e8a9a0", "$!$"),
+    codes.NO_SOLUTION: ("no solution", "#d6d6d6", "$∅$"),
+    codes.NOT_APPLICABLE: ("not applicable", "#e4e4e4", "_"),
+    codes.NOT_REQUESTED: ("not requested", "#ffffff", ""),
+    codes.DONE: ("undefined or unresolved", "#ece6d6", "$?$"),
+}
+_INK = "#333333"
+
+
+def _cells(edges: tuple[Array, Array], where: Array) -> list[Any]:
+    x, y = edges
+    return [
+        [(x[i], y[j]), (x[i + 1], y[j]), (x[i + 1], y[j + 1]), (x[i], y[j + 1])]
+        for j, i in np.argwhere(where)
+    ]
+
+
+def mark_missing(
+    ax: Axes, centres: tuple[Array, Array], edges: tuple[Array, Array], value: Array, status: Array
+) -> dict[str, Any]:
+    """Returns the legend's entries."""
+    legend = {}
+    size = float(np.clip(75 / max(value.shape), 1.5, 6))
+    for code, (label, colour, marker) in _MISSING.items():
+        where = ~np.isfinite(value) & (status == code)
+        if where.any():
+            cells = PolyCollection(_cells(edges, where), facecolors=colour, edgecolors="none")
+            ax.add_collection(cells, autolim=False).set_gid(label)
+            look: dict[str, Any] = {"marker": marker, "color": _INK, "linestyle": "none"}
+            look["markeredgewidth"] = 0.2 if "$" in marker else 0.8
+            rows, columns = np.nonzero(where)
+            ax.plot(centres[0][columns], centres[1][rows], markersize=size, **look)
+            swatch = Patch(facecolor=colour, edgecolor="#999999", linewidth=0.5)
+            legend[label] = (swatch, Line2D([], [], markersize=5, **look))
+    return legend
+
+
+def hatch(
+    ax: Axes, edges: tuple[Array, Array], where: Array, colours: Array, label: str, pattern: str
+) -> dict[str, Any]:
+    """Hatch in white on dark cells and in black on light ones."""
+    dark = colours[..., :3] @ [0.3, 0.59, 0.11] < 0.5
+    for part, ink in ((where & dark, "white"), (where & ~dark, "black")):
+        if part.any():
+            cells = PolyCollection(
+                _cells(edges, part), facecolors="none", edgecolors=ink, linewidths=0, hatch=pattern
+            )
+            ax.add_collection(cells, autolim=False).set_gid(label)
+    swatch = Patch(facecolor="white", edgecolor=_INK, linewidth=0.5, hatch=pattern)
+    return {label: swatch} if where.any() else {}
+
+
+def draw_boundary(
+    ax: Axes, centres: tuple[Array, Array], excess: Array, skipped: Array, index: int
+) -> Line2D:
+    """The line where `excess` is zero, interpolated in the scales of the axes.
+
+    Cells that were `skipped` by a refinement are bridged; other gaps break the line.
+    """
+    scales = ax.xaxis.get_transform(), ax.yaxis.get_transform()
+    x, y = (scale.transform(values) for scale, values in zip(scales, centres, strict=True))
+    excess = excess.copy()
+    passes = [(x, excess, skipped), (y, excess.T, skipped.T)]
+    # The axis that was refined has the fewest empty lines across it, and goes first.
+    for places, lines, holes in sorted(passes, key=lambda each: -(~each[2]).sum(axis=1).min()):
+        for line, hole in zip(lines, holes, strict=True):
+            known = ~(hole & np.isnan(line))
+            if known.any():
+                line[~known] = np.interp(places[~known], places[known], line[known], np.nan, np.nan)
+    look: dict[str, Any] = {
+        "color": "black",
+        "linewidth": 1.4,
+        "linestyle": style.DASHES[index % len(style.DASHES)],
+        "path_effects": [patheffects.withStroke(linewidth=3.2, foreground="white")],
+    }
+    if min(excess.shape) > 1:
+        contours: Any = contourpy.contour_generator(x, y, np.ma.masked_invalid(excess)).lines(0)
+        for points in contours:
+            along = (scale.inverted().transform(points[:, k]) for k, scale in enumerate(scales))
+            ax.plot(*along, gid="boundary", **look)
+    return Line2D([], [], **look)

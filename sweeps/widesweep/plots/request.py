@@ -1,0 +1,124 @@
+"""What to draw: the keys of a [[plot]] table, which are the options of `widesweep plot`."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, ValidationError
+
+from widesweep.selection import not_among
+from widesweep_pipeline.errors import InputError
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Numbers = Annotated[list[FiniteFloat], BeforeValidator(_listed)]
+Formats = Annotated[list[Literal["png", "svg", "pdf"]], BeforeValidator(_listed)]
+Scale = Literal["auto", "linear", "log"]
+Kind = Literal["map", "phases", "curves", "scatter", "extrapolation"]
+
+_COMMON = {"variable", "kind", "row", "col", "select", "average", "title", "name", "format"}
+_VALUES = {"label", "scale", "limits"}
+_PLANE = {"x", "y", "xscale", "yscale", "boundary", "level", "reference"}
+_KEYS = {
+    "map": _COMMON | _VALUES | _PLANE | {"compare"},
+    "phases": _COMMON | _PLANE | {"thresholds", "labels"},
+    "curves": _COMMON | _VALUES | {"x", "xscale", "hue", "overlay", "reference", "compare"},
+    "scatter": _COMMON | _VALUES | {"hue", "reference"},
+    "extrapolation": _COMMON | {"label", "limits", "hue"},
+}
+_NEEDED = {"map": ["x", "y"], "phases": ["x", "y"], "curves": ["x"], "scatter": ["reference"]}
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    variable: Names
+    kind: Kind
+    x: str | None = None
+    y: str | None = None
+    row: str | None = None
+    col: str | None = None
+    hue: str | None = None
+    select: dict[str, Any] = {}
+    average: Names = []
+    reference: str | None = None
+    compare: Literal["rmse", "difference", "z"] = "rmse"
+    boundary: Names = []
+    level: FiniteFloat | None = None
+    thresholds: Numbers = []
+    labels: Names = []
+    overlay: bool = False
+    xscale: Scale = "auto"
+    yscale: Scale = "auto"
+    scale: Scale = "auto"
+    limits: tuple[FiniteFloat, FiniteFloat] | None = None
+    label: str | None = None
+    title: str | None = None
+    name: str | None = None
+    format: Formats = ["png"]
+
+    @property
+    def placed(self) -> list[str]:
+        """The names that have a place in the figure."""
+        along = "N" if self.kind == "extrapolation" else self.x
+        return [name for name in (along, self.y, self.row, self.col, self.hue) if name]
+
+    @property
+    def file_stem(self) -> str:
+        outputs = dict.fromkeys(name.rpartition("/")[2] for name in self.variable)
+        words = [*outputs, self.kind, *(name for name in (self.x, self.y) if name)]
+        return self.name or re.sub(r"[^\w.-]+", "_", "-".join(words))
+
+
+def read_request(table: Mapping[str, Any]) -> Request:
+    """Check one table, as far as that needs no results."""
+    if not isinstance(table, Mapping):
+        raise InputError(f"A plot is a table of keys and values, not {table!r}.")
+    given = {key: value for key, value in table.items() if value is not None}
+    for key in given:
+        if key not in Request.model_fields:
+            raise InputError(f"Unknown plot key {key!r}. {not_among(key, Request.model_fields)}")
+    try:
+        request = Request.model_validate({"kind": _usual_kind(given), **given})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        shown = f" = {given[key]!r}" if key in given else ""
+        raise InputError(f"Plot key {key}{shown}: {first['msg'].lower()}.") from None
+    _check_together(request, set(given))
+    return request
+
+
+def _usual_kind(given: Mapping[str, Any]) -> Kind:
+    if "y" in given:
+        return "phases" if given.keys() & {"thresholds", "labels"} else "map"
+    return "scatter" if "reference" in given and "x" not in given else "curves"
+
+
+def _check_together(request: Request, keys: set[str]) -> None:
+    kind = request.kind
+    if missing := [
+        key for key in ["variable", *_NEEDED.get(kind, [])] if not getattr(request, key)
+    ]:
+        raise InputError(f"A plot of kind {kind!r} needs {' and '.join(missing)}.")
+    if useless := sorted(keys - _KEYS[kind]):
+        advice = " The scale of the values is `scale`." if "yscale" in useless else ""
+        raise InputError(f"A plot of kind {kind!r} has no use for {', '.join(useless)}.{advice}")
+    for key, needed in (("compare", "reference"), ("level", "boundary")):
+        if key in keys and needed not in keys:
+            raise InputError(f"The plot key {key} needs {needed} as well.")
+    roles = [*request.placed, *request.average]
+    if twice := [name for name in roles if roles.count(name) > 1]:
+        raise InputError(f"{twice[0]} has two roles in the plot. Give each axis one.")
+    if request.limits and not request.limits[0] < request.limits[1]:
+        raise InputError(f"limits = {list(request.limits)}: the lower one comes first.")
+    if request.limits and request.scale == "log" and request.limits[0] <= 0:
+        raise InputError(f"limits = {list(request.limits)}: a log scale needs positive limits.")
+    if request.name is not None and not re.fullmatch(r"\w[\w .+-]*", request.name):
+        raise InputError(f"name = {request.name!r}: a plot's name is a file name, with no folder.")
+    if kind == "phases" and request.reference and (request.labels or request.thresholds[1:]):
+        raise InputError("A map of the closest theory takes one threshold at most, and no labels.")

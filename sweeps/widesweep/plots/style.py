@@ -1,0 +1,196 @@
+"""Colours, words and scales that all figures share."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from widesweep.plots.request import Scale
+from widesweep.quantity import Quantity
+from widesweep.selection import show
+from widesweep.spacing import is_logarithmic
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.errors import InputError
+
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.labelsize": 9,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "figure.titlesize": 10,
+    "axes.linewidth": 0.7,
+    "axes.grid": False,
+    "hatch.linewidth": 0.6,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # journals refuse the default Type 3 fonts
+    "svg.hashsalt": "widesweep",
+}
+
+# The palette of Okabe and Ito, which stays distinct for the colour-blind.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+# The same hues, ordered so that neighbours differ in grey as well.
+PHASE_COLOURS = ("#0072B2", "#F0E442", "#D55E00", "#56B4E9", "#004D3A", "#CC79A7", "#009E73")
+MARKERS = "os^Dv<>P"
+DASHES: tuple[Any, ...] = ("-", (0, (5, 2)), (0, (1, 1.4)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 1.2)))
+
+_SYMBOLS = {
+    "inv_T": "1/T",
+    "sigma": "σ",
+    "sigma0": "σ₀",
+    "beta": "β",
+    "gamma": "γ",
+    "epsilon": "ε",
+    "proximal_lambda": "λ",
+    "P_over_d": "P/d",
+    "P_over_N": "P/N",
+}
+_MEANINGS = {
+    "T": "temperature",
+    "inv_T": "inverse temperature",
+    "N": "width",
+    "P": "training samples",
+    "d": "input dimension",
+    "sigma": "prior scale",
+    "sigma0": "initial scale",
+    "beta": "size factor",
+    "gamma": "output scaling",
+}
+_WORDS = {
+    "natural_time": "time",
+    "natural_lag": "lag",
+    "bin_centre": "weight along the teacher",
+    "n_train": "training samples",
+    "input_dim": "input dimension",
+}
+_SHORT_NAMES = {
+    "test_loss": "test loss (bias²)",
+    "train_loss": "training loss",
+    "test_error": "test error",
+    "test_variance": "test variance",
+    "learned_fraction": "learned fraction",
+    "kernel_change": "kernel change",
+    "kernel_alignment": "kernel alignment",
+    "discrepancy": "discrepancy",
+    "f_train": "mean training predictor",
+    "f_test": "mean test predictor",
+    "var_train": "training variance",
+    "var_test": "test variance",
+    "autocov_test": "autocovariance",
+    "frozen_f_test": "frozen-readout predictor",
+    "variance_ratio": "variance along / across teacher",
+}
+_BOUNDED = {"learned_fraction", "R1", "R2", "R3", "test_error", "kernel_alignment"}
+_BOUNDED |= {"weight_histogram", "f_train", "f_test", "discrepancy", "autocov_test"}
+_WIDE_RANGE = 30
+_MOST_DECADES = 8
+_MOST_TICKS = 7
+
+
+def plain(text: str) -> str:
+    """Text that matplotlib will not take for a formula."""
+    return text.replace("$", r"\$")
+
+
+def number(value: Any) -> str:
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    if not isinstance(value, float):
+        return show(value)
+    return f"{float(f'{value:.3g}'):g}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def numbers(values: Sequence[Any] | Array) -> list[str]:
+    """Short labels, or whole ones if the short ones would coincide."""
+    short = [number(value) for value in values]
+    return [plain(text) for text in (short if len(set(short)) == len(short) else map(str, values))]
+
+
+def symbol(name: str) -> str:
+    return plain(_SYMBOLS.get(name, name))
+
+
+def axis_label(name: str, quantities: Sequence[Quantity]) -> str:
+    if name in ("time", "lag"):
+        if all("proximal_lambda" in each.data.coords for each in quantities):
+            return "proximal step"
+        if any(np.all(each.data.coords.get("time_unit") == "diffusive") for each in quantities):
+            return f"{name} in units of σ²/T"
+    return _WORDS.get(name) or f"{_MEANINGS.get(name, '')} {symbol(name)}".strip()
+
+
+def value_label(quantity: Quantity, compared: bool = False) -> str:
+    words = quantity.long_name if compared else _SHORT_NAMES.get(quantity.name, quantity.long_name)
+    return plain(textwrap.fill(words, 34))
+
+
+def ordered_colours(count: int) -> list[Any]:
+    return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
+
+
+def set_axis(ax: Axes, which: Literal["x", "y"], name: str, values: Array, scale: Scale) -> None:
+    """Give an axis the scale that its sorted values call for, and label few values directly."""
+    axis, set_scale = (ax.xaxis, ax.set_xscale) if which == "x" else (ax.yaxis, ax.set_yscale)
+    if values.dtype.kind not in "iuf":
+        axis.set_ticks(range(len(values)), numbers(values))
+        return
+    if scale == "log" and (values.min() < 0 or values.max() <= 0):
+        raise InputError(f"{name} cannot have a log scale: it goes down to {values.min():g}.")
+    if scale == "log" or (scale == "auto" and is_logarithmic(values)):
+        positive = values[values > 0]
+        if len(positive) == len(values):
+            set_scale("log")
+        else:  # zero gets the room of one more step
+            decades = np.log10(positive[-1] / positive[0])
+            step = max(decades / max(len(positive) - 1, 1), decades / 12, 0.1)
+            set_scale("symlog", linthresh=positive[0], linscale=0.9 * step)
+        if positive[-1] < 100 * positive[0]:
+            tidy_log_ticks(axis)
+    elif values.dtype.kind != "f":
+        axis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    places = axis.get_transform().transform(values.astype(float))
+    if len(values) <= _MOST_TICKS and np.all(np.diff(places) >= np.ptp(places) / 10):
+        axis.set_ticks(values.astype(float), numbers(values))
+        axis.set_minor_locator(ticker.NullLocator())
+
+
+def tidy_log_ticks(axis: Any) -> None:
+    """Plain labels at 1, 2 and 5, for a log scale too short to show several powers of ten."""
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(float(value))))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def positions(values: Array, among: Array) -> Array:
+    """Where values lie on an axis: numbers as they are, labels by their rank."""
+    if among.dtype.kind in "iuf":
+        return values.astype(float)
+    return np.array([among.tolist().index(value) for value in values.tolist()], float)
+
+
+def log_range(
+    quantities: Sequence[Quantity], scale: Scale, compared: bool = False
+) -> tuple[float, float] | None:
+    """The range of a log scale for these values, or None if they call for a linear one.
+
+    A sampled loss can dip below zero within its error, and still belongs on a log scale.
+    """
+    values = np.concatenate([each.value.values.ravel() for each in quantities])
+    errors = np.concatenate([each.sem.values.ravel() for each in quantities])
+    positive = values[(values > 0) & np.isfinite(values)]
+    if scale == "linear" or positive.size == 0:
+        return None
+    high = float(positive.max())
+    low = max(float(positive.min()), high / 10**_MOST_DECADES)
+    if scale == "log":
+        return (low, high) if low < high else (low / 2, high * 2)
+    bounded = not compared and any(each.name in _BOUNDED for each in quantities)
+    negative = (values < -4 * np.nan_to_num(errors) - 1e-12 * high).any()
+    wide = _WIDE_RANGE / 3 if compared else _WIDE_RANGE
+    typical = np.quantile(positive, 0.1)
+    return None if bounded or negative or high < wide * typical else (low, high)

@@ -1,0 +1,98 @@
+"""The [[plot]] tables of a spec: checked before a run, and drawn after it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from widesweep.phases import phase_rule
+from widesweep.plots.request import Request, read_request
+from widesweep.quantity import POSITIONS, SEEDS, find_outputs
+from widesweep.selection import narrow, not_among
+from widesweep_pipeline.errors import InputError
+from widesweep_pipeline.outputs import SAMPLE_DIMS
+
+if TYPE_CHECKING:
+    from widesweep_pipeline.method import Method
+
+Table = Mapping[str, Any]
+Axes = Mapping[str, Mapping[str, Sequence[Any]]]
+
+_SIZES = ("width", "n_train", "input_dim")
+
+
+def check_plot_tables(
+    tables: Iterable[Table], methods: Iterable["str | Method"], axes: Axes | None = None
+) -> None:
+    """Refuse a table that could not be drawn. `axes` holds each method's swept values."""
+    from widesweep_pipeline.registry import find_method
+
+    found = {method.name: method for method in map(find_method, methods)}
+    for number, table in enumerate(tables, 1):
+        try:
+            _check(read_request(table), found, axes or {})
+        except InputError as error:
+            raise InputError(f"[[plot]] number {number}: {error}") from None
+
+
+def _check(request: Request, methods: Mapping[str, "Method"], axes: Axes) -> None:
+    from widesweep_pipeline.registry import known_parameters
+
+    outputs = {name: [*method.outputs_by_name, "seconds"] for name, method in methods.items()}
+    used = find_outputs(outputs, request.variable)
+    if request.kind == "phases" and not request.reference:
+        for _, name in used:
+            phase_rule(name, request.thresholds, request.labels)
+    if reference := request.reference:
+        paths = [reference if "/" in reference else f"{reference}/{name}" for _, name in used]
+        used += find_outputs(outputs, paths)
+    used += find_outputs(outputs, request.boundary)
+
+    inner = [dim for method in methods.values() for each in method.outputs for dim in each.dims]
+    known = dict.fromkeys([*known_parameters(methods.values()), *inner, *POSITIONS, *_SIZES])
+    for name in (*request.placed, *request.select, *request.average):
+        if name not in known:
+            swept = dict.fromkeys([*(axis for each in axes.values() for axis in each), *inner])
+            raise InputError(f"There is no axis {name!r}. {not_among(name, known, swept)}")
+
+    covered = {*request.placed, *request.select, *request.average, *SEEDS}
+    covered |= {POSITIONS[name] for name in covered & POSITIONS.keys()}
+    if request.reference and request.compare == "rmse":
+        covered |= SAMPLE_DIMS
+    for method, name in used:
+        coords = {axis: np.array(values) for axis, values in axes.get(method, {}).items()}
+        grid = narrow(xr.Dataset(coords=coords), request.select)
+        loose = [str(dim) for dim, size in grid.sizes.items() if size > 1 and dim not in covered]
+        if loose and not covered.intersection(_SIZES):
+            raise InputError(
+                f"{method}/{name} also varies over {', '.join(loose)}. "
+                "Name it in select, average, row, col or hue."
+            )
+
+
+def draw_plot_tables(
+    tree: xr.DataTree, tables: Iterable[Table], folder: str | os.PathLike[str]
+) -> list[Path]:
+    """Write each table's figure. One that cannot be drawn is reported after the others are."""
+    from widesweep.plots.figures import draw, save
+
+    paths, problems, stems = [], [], set()
+    for number, table in enumerate(tables, 1):
+        try:
+            request = read_request(table)
+            stem = request.file_stem
+            stem = f"{stem}-{number}" if stem.lower() in stems else stem
+            stems.add(stem.lower())
+            figure, _ = draw(tree, request)
+            for form in request.format:
+                save(figure, Path(folder) / f"{stem}.{form}", form)
+                paths.append(Path(folder) / f"{stem}.{form}")
+        except InputError as error:
+            problems.append(f"[[plot]] number {number}: {error}")
+    if problems:
+        drawn = [f"The other figures are in {folder}."] if paths else []
+        raise InputError("\n".join(problems + drawn))
+    return paths

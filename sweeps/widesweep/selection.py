@@ -1,0 +1,177 @@
+"""Select by value, list or range, forgiving the rounding of a typed number."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.errors import InputError, suggest
+
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset, xr.DataTree)
+
+_ENDS = {"first": 0, "last": -1}
+_FEWEST_DIGITS = 3
+_SAME = 1e-9  # relative
+
+
+def select(data: Labelled, choices: Mapping[str, Any] | None = None, /, **named: Any) -> Labelled:
+    """Like xarray's `sel`, but 0.0316 finds 0.0316227766, and a mistake lists what exists.
+
+    A choice is a value, "first", "last", a list of values, or a range that includes its ends:
+    `slice(low, high)`, "low:high" or `{"min": low, "max": high}`. In a tree, a method that does
+    not read a parameter is left as it is.
+    """
+    choices = {**(choices or {}), **named}
+    if isinstance(data, xr.DataTree):
+        nodes = {path: node.to_dataset() for path, node in data.subtree_with_keys}
+        check_names(choices, nodes.values())
+        return xr.DataTree.from_dict({path: narrow(ds, choices) for path, ds in nodes.items()})
+    check_names(choices, [data])
+    return narrow(data, choices)
+
+
+def axis_names(data: xr.Dataset | xr.DataArray) -> list[str]:
+    """The dimensions, then the fixed parameters."""
+    fixed = [name for name, values in data.coords.items() if values.ndim == 0]
+    return [str(name) for name in (*data.dims, *fixed) if name not in ("status", "converged")]
+
+
+def check_names(names: Iterable[str], datasets: Iterable[xr.Dataset | xr.DataArray]) -> None:
+    datasets = list(datasets)
+    known = dict.fromkeys(name for data in datasets for name in axis_names(data))
+    for name in names:
+        if name not in known:
+            axes = dict.fromkeys(str(dim) for data in datasets for dim in data.dims)
+            raise InputError(f"There is no axis {name!r}. {not_among(name, known, axes)}")
+
+
+def not_among(name: object, valid: Iterable[str], listed: Iterable[str] | None = None) -> str:
+    """The nearest name, if one is near, and the names that exist."""
+    valid = list(valid)
+    hint = suggest(name, valid)
+    hint = f"{hint} " if hint.startswith("Did") else ""
+    return f"{hint}There are: {', '.join(valid if listed is None else listed) or 'none'}."
+
+
+Flat = TypeVar("Flat", xr.DataArray, xr.Dataset)
+
+
+def narrow(data: Flat, choices: Mapping[str, Any]) -> Flat:
+    """Apply the choices that concern this object. A fixed parameter must have the chosen value."""
+    present = axis_names(data)
+    for name, choice in choices.items():
+        if name in present:
+            found = _positions(name, np.atleast_1d(data[name].values), choice)
+            if name in data.dims:
+                data = data.assign_coords({name: data[name]}).isel({name: found})
+    return data
+
+
+def parse_choices(texts: Iterable[str]) -> dict[str, Any]:
+    """Choices as typed on the command line: T=0.1, N=64,256 or P=10:100."""
+    choices: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"Cannot read {text!r}. Write T=0.1, N=64,256 or P=10:100.")
+        if name in choices:
+            raise InputError(f"{name} is selected twice. Write several values as {name}=a,b.")
+        choices[name] = value
+    return choices
+
+
+def show(value: Any) -> str:
+    """A value with enough digits to select it by."""
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def show_all(values: Array) -> str:
+    shown = [show(value) for value in values]
+    if len(set(shown)) < len(shown):
+        shown = [str(value) for value in values.tolist()]
+    return ", ".join(shown if len(shown) <= 40 else [*shown[:20], "...", *shown[-20:]])
+
+
+def _positions(name: str, values: Array, choice: Any) -> int | list[int]:
+    if isinstance(choice, np.ndarray | np.generic | xr.DataArray):
+        choice = np.asarray(choice).tolist()
+    if isinstance(choice, str) and choice not in map(str, values.tolist()):
+        if "," in choice:
+            choice = [part.strip() for part in choice.split(",")]
+        elif choice.count(":") == 1:
+            choice = slice(*(part.strip() or None for part in choice.split(":")))
+    if isinstance(choice, Mapping):
+        if not choice or choice.keys() - {"min", "max"}:
+            raise InputError(f"{name} = {choice}: a range has the keys min and max.")
+        choice = slice(choice.get("min"), choice.get("max"))
+    if isinstance(choice, slice):
+        return _range(name, values, choice)
+    if isinstance(choice, list | tuple | range):
+        if not choice:
+            raise InputError(f"The selection of {name} is empty. It has: {show_all(values)}.")
+        return sorted({_position(name, values, item) for item in choice})
+    return _position(name, values, choice)
+
+
+def _position(name: str, values: Array, choice: Any) -> int:
+    if values.dtype.kind in "iuf":
+        found = _matches(values, choice)
+    else:
+        found = [index for index, value in enumerate(values) if show(value) == show(choice)]
+    if not found and isinstance(choice, str) and choice in _ENDS:
+        return _ENDS[choice] % len(values)
+    if len(found) != 1:
+        problem = "fits several values" if found else "is not in the results"
+        raise InputError(f"{name} = {choice} {problem}. {name} has: {show_all(values)}.")
+    return found[0]
+
+
+def _number(choice: Any) -> float:
+    try:
+        return math.nan if isinstance(choice, bool) else float(choice)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def _matches(values: Array, choice: Any) -> list[int]:
+    """Where the axis has this number, or else one that rounds to the digits that were typed."""
+    listed, number = values.tolist(), _number(choice)
+    if values.dtype.kind != "f":
+        whole = int(choice) if str(choice).isdecimal() else number  # a seed can exceed 2^53
+        return [index for index, value in enumerate(listed) if value == whole]
+    if number in listed:
+        return [listed.index(number)]
+    if not math.isfinite(number):
+        return []
+    typed = len(f"{abs(number):.11e}".partition("e")[0].replace(".", "").rstrip("0"))
+    precision = 6 if values.dtype == np.float32 else 11
+    for digits in (precision, min(max(typed, _FEWEST_DIGITS), precision)):
+        wanted = f"{number:.{digits}g}"
+        if found := [i for i, value in enumerate(listed) if f"{value:.{digits}g}" == wanted]:
+            return found
+    return []
+
+
+def _range(name: str, values: Array, ends: slice) -> list[int]:
+    if values.dtype.kind not in "iuf" or ends.step is not None:
+        raise InputError(f"{name} cannot be selected by this range. It has: {show_all(values)}.")
+    inside = np.ones(len(values), bool)
+    for end, sign in ((ends.start, 1), (ends.stop, -1)):
+        if end is not None:
+            number = _number(end)
+            if math.isnan(number):
+                raise InputError(f"{name}: the end of a range must be a number, not {end!r}.")
+            slack = _SAME * abs(number) if math.isfinite(number) else 0
+            beyond = sign * (values - number) >= -slack
+            beyond[_matches(values, end)] = True
+            inside &= beyond
+    if not inside.any():
+        low, high = ("" if end is None else end for end in (ends.start, ends.stop))
+        raise InputError(f"No {name} lies in {low}:{high}. {name} has: {show_all(values)}.")
+    return np.flatnonzero(inside).tolist()

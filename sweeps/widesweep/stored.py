@@ -1,0 +1,48 @@
+"""What a store says about itself: its specs, and the figures that suit it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from widesweep.quantity import SEEDS, sources_of
+
+_USUAL_OUTPUTS = ("test_loss", "learned_fraction")
+
+
+def figure_folder(store: str) -> Path:
+    return Path() if "://" in store else Path(store).absolute().parent
+
+
+def specs(tree: xr.DataTree) -> list[dict[str, Any]]:
+    found = json.loads(tree.attrs.get("specs", "[]"))
+    return list(found)
+
+
+def plot_tables(tree: xr.DataTree) -> list[dict[str, Any]]:
+    """The [[plot]] tables of the latest spec that has any, or else a first look at each method."""
+    for spec in reversed(specs(tree)):
+        if spec.get("plot"):
+            return list(spec["plot"])
+    looks = [first_look(method, data) for method, data in sources_of(tree).items()]
+    return [table for table in looks if table]
+
+
+def first_look(method: str, data: xr.Dataset) -> dict[str, Any] | None:
+    """The method's main output over its longest axes, at the last value of the others."""
+    scalars = [str(name) for name in data if set(data[name].dims) <= {*data["status"].dims, "time"}]
+    numbers = [name for name in scalars if data[name].dtype.kind == "f" and name != "seconds"]
+    usual = [name for name in _USUAL_OUTPUTS if name in numbers and data[name].notnull().any()]
+    name = next(iter(usual + numbers), None)
+    if name is None:
+        return None
+    axes = [str(dim) for dim in data[name].dims if dim not in SEEDS and data.sizes[dim] > 1]
+    axes.sort(key=lambda dim: (dim == "time", -data.sizes[dim]))
+    placed = dict(zip(("x", "y"), axes, strict=False))
+    if not placed:
+        return None
+    if placed.get("y") == "time":
+        placed = {"x": "time", "hue": placed["x"]}
+    select = dict.fromkeys(axes[2:], "last")
+    return {"variable": f"{method}/{name}", **placed, "select": select, "name": f"{method}-{name}"}
