@@ -102,5 +102,5 @@ def matvec(matrices: Array, vectors: Array) -> Array:
 
 def squared_norms(weights: Weights) -> Array:
     """Shape (networks, layers), in float64."""
-    flat = [np.square(layer).reshape(len(layer), -1) for layer in weights]
-    return np.stack([layer.sum(axis=1, dtype=float) for layer in flat], axis=1)
+    sums = [np.square(w).sum(axis=tuple(range(1, w.ndim)), dtype=float) for w in weights]
+    return np.stack(sums, axis=1)

@@ -43,7 +43,7 @@ def _power_of_two(typing_context: Any, exponent: Any) -> Any:
 
 def polynomial_fit(
     function: Callable[[Array], Array], low: float, high: float, degree32: int, degree64: int
-) -> Callable[[float], float]:
+) -> Callable[[Any], float]:
     """The Chebyshev interpolant of `function` on [low, high], as unrolled machine code."""
     centre = (low + high) / 2
 

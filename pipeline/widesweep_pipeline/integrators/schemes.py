@@ -1,0 +1,59 @@
+"""The explicit schemes. Each is one linear update, with one gradient and one normal per weight:
+
+    weight   += c[0] gradient + c[1] carried + c[2] normal
+    carried   = c[3] gradient + c[4] carried + c[5] normal
+
+`carried` is the last normal (Leimkuhler-Matthews) or the momentum over sqrt(T) (BAOAB).
+"""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.compilation import compiled_in_order
+from widesweep_pipeline.noise import CHUNK, fill_chunk
+
+Scheme = Literal["euler_maruyama", "leimkuhler_matthews", "baoab"]
+
+
+def coefficients(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> Array:
+    kick = math.sqrt(2 * T * dt)  # the noise has covariance 2T, not T
+    if scheme == "euler_maruyama":
+        return np.array([-dt, 0, kick, 0, 0, 0])
+    if scheme == "leimkuhler_matthews":
+        return np.array([-dt, kick / 2, kick / 2, 0, 0, float(T > 0)])
+    kept, fresh = math.exp(-friction * dt), math.sqrt(-math.expm1(-2 * friction * dt))
+    drift, speed = dt * (1 + kept) / 2, math.sqrt(T)
+    return np.array(
+        [-dt * drift, drift * speed, dt * fresh * speed / 2, -kept * dt / speed, kept, fresh]
+    )
+
+
+# In order: the increments are summed first, so that in float32 the noise dithers the rounding and
+# a drift below one unit in the last place is not lost.
+@compiled_in_order
+def update(
+    weights: Array,
+    carried: Array,
+    loss_gradient: Array,
+    rate: float,
+    c: Array,
+    counter: tuple[int, int, int],
+    position: int,
+    noise: Array,
+) -> None:
+    """One step of a flat part of one network, which begins at `position` among its weights.
+
+    `rate` is the weight decay T/sigma^2, and `counter` is (key, replica, step).
+    """
+    c0, c1, c2, c3, c4, c5 = c[0], c[1], c[2], c[3], c[4], c[5]
+    for start in range(0, weights.size, CHUNK):
+        x, u, force = weights[start : start + CHUNK], carried[start:], loss_gradient[start:]
+        if c2 != 0:
+            fill_chunk(counter[0], counter[1], counter[2], position + start, x.size, noise)
+        for i in range(x.size):
+            gradient, old, normal = force[i] + rate * x[i], u[i], noise[i]
+            x[i] += c0 * gradient + c1 * old + c2 * normal
+            u[i] = c3 * gradient + c4 * old + c5 * normal

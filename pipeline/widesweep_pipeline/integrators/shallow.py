@@ -1,0 +1,121 @@
+"""The compiled loop for one hidden layer.
+
+Neurons are stored in tiles of shape (inputs + 1, neurons), with the readout as the last row. A tile
+goes through the backward pass, the update and the next forward pass while it is in the cache.
+"""
+
+import numpy as np
+
+from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.integrators.schemes import update
+from widesweep_pipeline.network import Weights
+from widesweep_pipeline.noise import CHUNK
+
+
+def tile_width(P: int, inputs: int) -> int:
+    return 256
+
+
+def pack(weights: Weights, tile: int) -> Array:
+    hidden, readout = weights
+    stacked = np.concatenate([hidden.mT, readout[:, None]], axis=1)
+    tiles = np.split(stacked, range(tile, stacked.shape[2], tile), axis=2)
+    return np.concatenate([part.reshape(len(part), -1) for part in tiles], axis=1)
+
+
+def unpack(packed: Array, inputs: int, tile: int) -> Weights:
+    size = (inputs + 1) * tile
+    tiles = np.split(packed, range(size, packed.shape[1], size), axis=1)
+    stacked = np.concatenate([part.reshape(len(part), inputs + 1, -1) for part in tiles], axis=2)
+    return [stacked[:, :-1].mT, stacked[:, -1]]
+
+
+@compiled
+def _finish_gradient(weights: Array, gradient: Array) -> None:
+    """Multiply by the readout, and fill the last row as for a piecewise linear unit.
+
+    There phi(h) = h phi'(h), so the readout's gradient follows from that of the hidden layer.
+    """
+    inputs = len(weights) - 1
+    readout, readout_gradient = weights[inputs], gradient[inputs]
+    for i in range(readout.size):
+        readout_gradient[i] = 0
+    for k in range(inputs):
+        weight_row, row = weights[k], gradient[k]
+        for i in range(row.size):
+            readout_gradient[i] += weight_row[i] * row[i]
+            row[i] *= readout[i]
+
+
+@compiled
+def advance(
+    weights: Array,
+    carried: Array,
+    X: Array,
+    y: Array,
+    activation: tuple[int, float],
+    tile: int,
+    scale: float,
+    chi: float,
+    rates: Array,
+    c: Array,
+    counter: tuple[int, int, int],
+    steps: int,
+) -> None:
+    """Advance packed networks in place. X includes 1/sqrt(d), and `scale` is N^-gamma.
+
+    `counter` is the key, the first of these replicas, and the first step.
+    """
+    (code, negative_slope), (key, first_replica, first_step) = activation, counter
+    (P, inputs), dtype = X.shape, X.dtype
+    width = weights.shape[1] // (inputs + 1)
+    keeps_values = code != PIECEWISE_LINEAR
+    slopes = np.empty(P * width, dtype)
+    values = np.empty(P * (width if keeps_values else tile), dtype)
+    gradients, noise = np.empty((inputs + 1) * tile, dtype), np.zeros(CHUNK, np.float32)
+    X_transposed, weighted = np.empty((inputs, P), dtype), np.empty((inputs, P), dtype)
+    for k in range(inputs):
+        for mu in range(P):
+            X_transposed[k, mu] = X[mu, k]
+    f, part, error = np.zeros(P), np.empty(P, dtype), np.empty(P, dtype)
+
+    for row in range(len(weights)):
+        theta, extra = weights[row], carried[row]
+        for step in range(-1, steps):  # the first round is a forward pass only
+            for mu in range(P):
+                error[mu] = chi * scale * (scale * f[mu] - y[mu])
+                f[mu] = 0.0
+            for k in range(inputs):
+                source, target = X_transposed[k], weighted[k]
+                for mu in range(P):
+                    target[mu] = error[mu] * source[mu]
+            for first in range(0, width, tile):
+                count = min(tile, width - first)
+                start = first * (inputs + 1)
+                split, stop = start + inputs * count, start + (inputs + 1) * count
+                block = theta[start:stop].reshape(inputs + 1, count)
+                flat_slope = slopes[P * first : P * (first + count)]
+                flat_value = values[P * first if keeps_values else 0 :][: P * count]
+                slope, value = flat_slope.reshape(P, count), flat_value.reshape(P, count)
+
+                if step >= 0:
+                    gradient = gradients[: stop - start].reshape(inputs + 1, count)
+                    np.dot(weighted, slope, gradient[:inputs])
+                    _finish_gradient(block, gradient)
+                    if keeps_values:
+                        np.dot(error, value, gradient[inputs])
+                    now = (key, first_replica + row, first_step + step)
+                    for layer in range(2):
+                        low, high = (start, split) if layer == 0 else (split, stop)
+                        force = gradients[low - start :]
+                        update(
+                            theta[low:high], extra[low:], force, rates[layer], c, now, low, noise
+                        )
+                if step < steps - 1:
+                    np.dot(X, block[:inputs], slope)
+                    activate(code, negative_slope, flat_slope, flat_value)
+                    np.dot(value, block[inputs], part)
+                    for mu in range(P):
+                        f[mu] += part[mu]

@@ -1,0 +1,1 @@
+"""Ensembles of finite networks, and the drivers that take them through time."""

@@ -1,0 +1,56 @@
+"""The network and its Langevin equation, [AS] Eqs. 1-5."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widesweep_pipeline.activations import Activation
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.network import Network
+from widesweep_pipeline.parameters.point import Point
+
+MODEL_READS = ("T", "gamma", "activation", "layer_widths", "layer_sigma", "layer_sigma0")
+"""What `Model.of` reads of a point."""
+
+
+@dataclass(frozen=True)
+class Model:
+    T: float
+    gamma: float
+    activation: Activation
+    d: int
+    widths: tuple[int, ...]
+    sigma: tuple[float, ...]
+    """One per layer, readout last, as is `sigma0`."""
+    sigma0: tuple[float, ...]
+
+    @staticmethod
+    def of(point: Point) -> "Model":
+        shape = (point.activation, point.dataset.d, point.layer_widths)
+        return Model(point.T, point.gamma, *shape, point.layer_sigma, point.layer_sigma0)
+
+    @property
+    def N(self) -> int:
+        return self.widths[-1]
+
+    @property
+    def chi(self) -> float:
+        """N^(2 gamma - 1): the factor on the loss."""
+        return float(self.N ** (2 * self.gamma - 1))
+
+    @property
+    def rates(self) -> Array:
+        """The weight decay T/sigma^2 of each layer."""
+        return self.T / np.square(self.sigma)
+
+    @property
+    def network(self) -> Network:
+        return Network.of(self.activation, self.d, self.widths, self.gamma)
+
+    def shapes(self, inputs: int) -> list[tuple[int, ...]]:
+        """Of one network's weights, if the first layer has this many columns."""
+        return [*zip(self.widths, (inputs, *self.widths[:-1]), strict=True), (self.N,)]
+
+    @property
+    def weight_counts(self) -> Array:
+        return np.array([np.prod(shape, dtype=float) for shape in self.shapes(self.d)])

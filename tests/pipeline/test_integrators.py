@@ -1,0 +1,88 @@
+"""Single steps and gradients of the compiled loops."""
+
+import numpy as np
+import pytest
+
+from support import make_point
+from widesweep_pipeline.activations import ACTIVATION_NAMES
+from widesweep_pipeline.data.dataset import load_dataset
+from widesweep_pipeline.network import squared_norms
+from widesweep_pipeline.simulation.direct import DirectEnsemble
+from widesweep_pipeline.simulation.model import Model
+from widesweep_pipeline.simulation.span import whole_space
+
+
+def ensemble_of(scheme="euler_maruyama", dtype="float64", replicas=2, **parameters):
+    point = make_point("langevin", **{"T": 0, "P": 5, "d": 3, "P_test": 0, **parameters})
+    y = load_dataset(point.dataset).y
+    return DirectEnsemble(
+        Model.of(point), whole_space(point.dataset), y, 1, replicas, scheme, dtype
+    )
+
+
+def energy(ensemble, weights):
+    """The model, written out afresh for one network."""
+    model, h = ensemble.model, ensemble.X
+    for layer in weights[:-1]:
+        h = model.activation(h @ layer.T / np.sqrt(layer.shape[1]))[0]
+    f = h @ weights[-1] / model.N**model.gamma
+    return model.N ** (2 * model.gamma - 1) * np.sum((f - ensemble.y) ** 2) / 2
+
+
+@pytest.mark.parametrize("activation", ACTIVATION_NAMES)
+@pytest.mark.parametrize(("widths", "gamma"), [([6], 1), ([5, 4], 0.5), ([4, 6, 3], 0.75)])
+def test_a_step_follows_the_finite_difference_gradient(activation, widths, gamma):
+    ensemble = ensemble_of(activation=activation, layer_widths=widths, gamma=gamma)
+    before = [layer[1].copy() for layer in ensemble.weights(range(2))]
+    ensemble.advance(1, 1e-3)
+    for layer, after in zip(before, ensemble.weights(range(2)), strict=True):
+        slopes = np.empty(layer.shape)
+        for index in np.ndindex(layer.shape):
+            centre, sides = layer[index], []
+            for shift in (1e-6, -1e-6):
+                layer[index] = centre + shift
+                sides.append(energy(ensemble, before))
+            layer[index], slopes[index] = centre, (sides[0] - sides[1]) / 2e-6
+        np.testing.assert_allclose((layer - after[1]) / 1e-3, slopes, atol=1e-7, rtol=1e-6)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("widths", [[1300], [30, 20]])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 2e-5)])
+def test_many_fused_steps_equal_plain_gradient_descent(activation, widths, dtype, tolerance):
+    ensemble = ensemble_of(dtype=dtype, activation=activation, layer_widths=widths, gamma=1)
+    model, weights = ensemble.model, [w.astype(float) for w in ensemble.weights(range(2))]
+    for _ in range(5):
+        forward = model.network.forward(weights, ensemble.X)
+        gradient = forward.pull(model.chi * (forward.f - ensemble.y))
+        weights = [w - 0.02 * g for w, g in zip(weights, gradient, strict=True)]
+    ensemble.advance(5, 0.02)
+    for ours, plain in zip(ensemble.weights(range(2)), weights, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=tolerance)
+
+
+@pytest.mark.parametrize("widths", [[9], [5, 7, 4]])
+def test_the_curvature_is_the_top_eigenvalue_of_the_tangent_kernel(widths):
+    ensemble = ensemble_of(T=0.3, P=12, activation="erf", layer_widths=widths, gamma=1)
+    forward = ensemble.model.network.forward(ensemble.weights(range(2)), ensemble.X)
+    top = np.linalg.eigvalsh(sum(forward.layer_kernels())).max()
+    assert ensemble.curvature(10).tangent == pytest.approx(ensemble.model.chi * top + 0.3)
+
+
+@pytest.mark.parametrize("widths", [[3000], [100, 200]])
+@pytest.mark.parametrize(
+    ("scheme", "inflation"),
+    [("leimkuhler_matthews", 1), ("baoab", 1), ("euler_maruyama", 1 / (1 - 0.5 / 2))],
+)
+def test_each_scheme_has_its_known_stationary_variance(scheme, inflation, widths):
+    silent = {"X": np.zeros((2, 3)), "y": np.zeros(2)}
+    ensemble = ensemble_of(
+        scheme, "float32", 8, dataset=silent, P=2, T=2, sigma=2, sigma0=0.1, layer_widths=widths
+    )
+    ensemble.advance(60, 1.0, friction=1.0)
+    counts = 8 * ensemble.model.weight_counts
+    variances = squared_norms(ensemble.weights(range(8))).sum(axis=0) / counts
+    assert np.all(np.abs(variances / (4 * inflation) - 1) < 4 * np.sqrt(2 / counts))
+    if scheme == "baoab":
+        heat = ensemble.kinetic_temperature().mean(axis=0)
+        assert np.all(np.abs(heat - 1) < 4 * np.sqrt(2 / counts))
