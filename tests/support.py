@@ -52,3 +52,14 @@ def assert_within_errors(estimate, error, exact, sigmas=4.5, allowance=0.0):
     """4.5 standard errors pass a hundred normal deviates 99.9% of the time."""
     deviation = np.abs(np.asarray(estimate) - exact)
     assert np.all(deviation <= sigmas * np.asarray(error) + allowance), deviation / error
+
+
+def dynamics_parameters(case):
+    """Our parameters for a case of dynamics.json, which gives variances."""
+    return {
+        "activation": case["activation"],
+        "T": case["T"],
+        "layer_sigma": np.sqrt(case["sigma2"]),
+        "layer_sigma0": np.sqrt(case["sigma02"]),
+        "dataset": case_data(case),
+    }

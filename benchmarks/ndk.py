@@ -1,0 +1,72 @@
+"""The cost of the neural dynamical kernel theory, against one eigendecomposition of its size."""
+
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+from threadpoolctl import threadpool_limits
+
+from timing import Row, best_seconds
+from widesweep_pipeline.evaluation import evaluate
+from widesweep_pipeline.registry import clean_parameters, find_method
+
+MODEL = {"activation": "relu", "depth": 2, "sigma0": 0.5, "d": 20, "P_test": 10}
+
+
+def _curve(T: float, P: int, *, variance: bool = False, outputs: int = 25) -> Callable[[], None]:
+    """From t = 1e-3 to 20 sigma^2/T, at the default accuracy, with kernels and error estimate."""
+    method, times = find_method("ndk"), np.geomspace(20 / T, 1e-3, outputs)
+    given = MODEL | {"T": T, "P": P, "times": times, "variance": variance}
+    point = method.point(clean_parameters(given))
+
+    def run() -> None:
+        result = evaluate(method, point)
+        if result.status != "done" or not result.values["converged"]:
+            raise RuntimeError(f"The benchmark's curve did not converge. {result.error}")
+
+    return run
+
+
+def _peak_gigabytes(run: Callable[[], None]) -> float:
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e9
+
+
+def measure() -> list[Row]:
+    P = 1000
+    factor = np.random.default_rng(0).standard_normal((P, P))
+    matrix, cold_curve = factor @ factor.T, _curve(1e-6, P)
+    with threadpool_limits(1):
+        cold, warm, eigh = best_seconds(
+            cold_curve, _curve(1e-2, P), lambda: linalg.eigh(matrix, driver="evd"), repeats=3
+        )
+        peak = _peak_gigabytes(cold_curve)
+        many, one = best_seconds(
+            _curve(1e-6, 100, variance=True),
+            _curve(1e-6, 100, variance=True, outputs=1),
+            repeats=2,
+        )
+    name = f"ndk mean curve, ReLU, depth 2, P = {P}, T = 1e-6"
+    return [
+        Row(name, cold, "one symmetric eigendecomposition", eigh, "s", cold / eigh, "at most 40"),
+        Row(name, cold, "the same at T = 1e-2", warm, "s", cold / warm, "at most 3"),
+        Row(f"{name}: peak of its arrays", peak, "the budget", 2.0, "GB", peak / 2, "below 1"),
+        Row(
+            "ndk mean and variance at 25 times, P = 100, T = 1e-6",
+            many,
+            "25 times the last of them alone",
+            25 * one,
+            "s",
+            many / (25 * one),
+            "well below 1",
+        ),
+    ]
+
+
+if __name__ == "__main__":
+    for row in measure():
+        print(row)

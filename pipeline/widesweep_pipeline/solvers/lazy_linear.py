@@ -1,0 +1,90 @@
+"""Lazy linear networks of any depth, where each eigenmode of the inputs obeys its own equation.
+
+[AS] SI Eqs. 79-82, with the covariance at all times and not only once the fit is complete.
+"""
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.control import current_control
+from widesweep_pipeline.solvers.lazy_covariance import covariance_outputs, variance_outputs
+from widesweep_pipeline.solvers.lazy_network import LazyNetwork
+from widesweep_pipeline.solvers.panels import radau_integrals
+from widesweep_pipeline.solvers.resolution import Resolution, first_order, until_agreement
+
+
+def input_modes(X: Array, y: Array) -> tuple[Array, Array, Array]:
+    """The nonzero eigenvalues of X^T X/d, their eigenvectors as rows, and X^T y/sqrt(d) on them."""
+    left, singular, directions = linalg.svd(X / math.sqrt(X.shape[1]), full_matrices=False)
+    kept = singular > singular[0] * max(X.shape) * np.finfo(float).eps
+    return singular[kept] ** 2, directions[kept], singular[kept] * (y @ left[:, kept])
+
+
+def _mobility(variances: Array) -> Array:
+    """The sum over layers of the product of the other layers' variances."""
+    others = (np.delete(variances, layer, axis=-1) for layer in range(variances.shape[-1]))
+    return np.asarray(sum(rest.prod(axis=-1) for rest in others))
+
+
+def _relax(start: Array, rate: Array, push: Array, integrals: Array) -> Array:
+    """One Radau step of z' = push - rate z for each mode; `rate` and `push` are (modes, nodes)."""
+    system = np.eye(len(integrals)) + integrals * rate[:, None]
+    return np.linalg.solve(system, (start[:, None] + push @ integrals.T)[..., None])[:, -1, 0]
+
+
+def lazy_linear(
+    network: LazyNetwork, accuracy: float, *, variance: bool, two_time: bool, full: bool
+) -> tuple[Values, float]:
+    """All outputs of `ndk`, and their estimated error."""
+    prior, P, times = network.prior, network.P, network.times
+    eigenvalues, directions, drive = input_modes(network.data.X, network.data.y)
+    inputs = network.inputs / math.sqrt(network.inputs.shape[1])
+    along = inputs @ directions.T
+    across = inputs - along @ directions
+    # One more mode stands for all directions that the training inputs do not span.
+    eigenvalues, drive = np.append(eigenvalues, 0.0), np.append(drive, 0.0)
+    shares = np.column_stack([np.square(along), np.square(across).sum(axis=1)])
+    decay = prior.rates.sum()
+
+    def solve(resolution: Resolution) -> Values:
+        panels = network.panels(resolution)
+        means = np.zeros((len(panels) + 1, len(eigenvalues)))
+        variances = np.full_like(means, np.prod(np.square(prior.sigma0)))
+        mobility = _mobility(prior.variance(panels.nodes))
+        for panel, (width, speed) in enumerate(zip(panels.widths, mobility, strict=True)):
+            current_control().pause()
+            integrals = width * radau_integrals(panels.order)
+            rate, noise = np.outer(eigenvalues, speed) + decay, 2 * prior.T * speed[None]
+            means[panel + 1] = _relax(means[panel], rate, np.outer(drive, speed), integrals)
+            variances[panel + 1] = _relax(variances[panel], 2 * rate, noise, integrals)
+        outputs = np.searchsorted(panels.edges, times)
+        values = {"mean": means[outputs, :-1] @ along.T, "variance": variances[outputs] @ shares.T}
+        if two_time or full:
+            travelled = (panels.weights * mobility).sum(axis=1)
+            modes = np.empty((len(times), len(times), len(eigenvalues)))
+            for early, start in enumerate(outputs):
+                distance = np.append(0, np.cumsum(travelled[start:]))[outputs[early:] - start]
+                lags = np.subtract(times[early:], times[early])
+                kept = np.exp(-decay * lags[:, None] - np.outer(distance, eigenvalues))
+                modes[early, early:] = modes[early:, early] = kept * variances[start]
+            values["modes"] = modes
+        return values
+
+    scales: dict[str, Array | float] = {
+        "mean": math.sqrt(np.mean(network.data.y**2)),
+        "variance": network.prior_variances.mean(axis=1, keepdims=True),
+    }
+    solved, error = until_agreement(solve, scales, accuracy, max(first_order(accuracy, 6), 6))
+    values = {"f_train": solved["mean"][:, :P], "f_test": solved["mean"][:, P:]}
+    if full:
+        modes = solved["modes"][:, :, None]
+        covariance = (along * modes[..., :-1]) @ along.T + modes[..., -1:] * (across @ across.T)
+        values |= covariance_outputs(covariance, P, two_time=two_time, full=True)
+    elif two_time:
+        values |= covariance_outputs(solved["modes"] @ shares.T, P, two_time=True, full=False)
+    elif variance:
+        values |= variance_outputs(solved["variance"], P)
+    return values, error
