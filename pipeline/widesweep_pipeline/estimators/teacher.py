@@ -23,14 +23,16 @@ from widesweep_pipeline.parameters.point import Point
 TEACHER_READS = ("N", "gamma", "activation", "layer_sigma", "histogram_limit")
 """What `teacher_task` reads of a point."""
 RATIOS = ("R1", "R2", "R3")
+_VARIANCES = ("variance_along", "variance_across")
+_HISTOGRAMS = ("weight_histogram", "weight_histogram_across")
+TEACHER_OBSERVABLES = (*RATIOS, *_VARIANCES, *_HISTOGRAMS)
+"""What `network_observables` gives."""
 BINS = 101
 _LARGEST_TABULATED_STD = 100.0
 
 
 def declare_teacher(*, over_time: bool = False, sampled: bool = False) -> tuple[Output, ...]:
-    variances = ("variance_along", "variance_across", "variance_ratio")
-    histograms = ("weight_histogram", "weight_histogram_across")
-    averages = declare(*RATIOS, *variances, *histograms, over_time=over_time, sampled=sampled)
+    averages = declare(*TEACHER_OBSERVABLES, "variance_ratio", over_time=over_time, sampled=sampled)
     return averages + declare("bin_centre")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -17,6 +17,7 @@ from widesweep_pipeline.noise import Stream, normals, signed
 from widesweep_pipeline.simulation.curvature import Curvature, top_curvature
 from widesweep_pipeline.simulation.model import Model
 
+Part = TypeVar("Part")
 Result = TypeVar("Result")
 BLOCK_ENTRIES = 2**18
 """NumPy takes as many networks at a time as fit this many activities and weights."""
@@ -77,11 +78,11 @@ class Ensemble(ABC):
             parts = min(control.threads, self.replicas) if worth_it else 1
             edges = [self.replicas * part // parts for part in range(parts + 1)]
             shares = list(map(range, edges, edges[1:]))
-            _in_threads(lambda share, n=count: self._advance(share, n, dt, friction), shares)  # type: ignore[misc]
+            in_threads(lambda share, n=count: self._advance(share, n, dt, friction), shares)  # type: ignore[misc]
             self.arrays["step"] += count
 
     def each_block(self, function: Callable[[range], Result]) -> list[Result]:
-        return _in_threads(function, self.blocks)
+        return in_threads(function, self.blocks)
 
     def curvature(self, iterations: int = 3) -> Curvature:
         """The largest over the networks. It starts from the last top mode; use 10 when cold."""
@@ -143,8 +144,8 @@ def rows(block: range) -> slice:
     return slice(block.start, block.stop)
 
 
-def _in_threads(function: Callable[[range], Result], blocks: list[range]) -> list[Result]:
-    def quietly(block: range) -> Result:
+def in_threads(function: Callable[[Part], Result], blocks: Sequence[Part]) -> list[Result]:
+    def quietly(block: Part) -> Result:
         with np.errstate(all="ignore"):  # the callers look for divergence in the results
             return function(block)
 

@@ -1,0 +1,1 @@
+"""Markov chains for the Gibbs posterior, run until their averages can be trusted."""

@@ -1,0 +1,29 @@
+"""What the driver needs of a set of independent Markov chains."""
+
+from typing import Protocol
+
+from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.estimators.weights import KernelSums
+from widesweep_pipeline.simulation.curvature import Curvature
+from widesweep_pipeline.simulation.model import Model
+
+
+class Dynamics(Protocol):
+    model: Model
+    arrays: dict[str, Array]
+    """All that changes, in place. `step` counts the steps taken."""
+    has_momenta: bool
+    slowest_rate: float
+    """The smallest weight decay T/sigma^2 among the layers that move."""
+    watched: tuple[str, ...]
+    """Small observed quantities that, with the predictions, must show convergence."""
+
+    def advance(self, steps: int, dt: float, friction: float) -> None: ...
+
+    def curvature(self, iterations: int) -> Curvature: ...
+
+    def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
+        """Arrays with the chain first: `f` on all inputs, and with momenta `kinetic_temperature`.
+
+        If there are `kernels`, chain i adds its own to the group `first_group` + i.
+        """

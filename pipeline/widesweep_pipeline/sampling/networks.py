@@ -1,0 +1,68 @@
+"""Finite networks as Markov chains, on the compiled engine."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.estimators.teacher import RATIOS, Task, network_observables
+from widesweep_pipeline.estimators.weights import KernelSums, Observable, weight_observables
+from widesweep_pipeline.network import Weights, matvec
+from widesweep_pipeline.simulation.curvature import Curvature
+from widesweep_pipeline.simulation.ensemble import Ensemble
+
+
+class NetworkChains:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        data: Dataset,
+        task: Task | None,
+        observables: Sequence[Observable],
+    ) -> None:
+        self._ensemble, self._data, self._task, self._own = ensemble, data, task, observables
+        self.model, self.arrays = ensemble.model, ensemble.arrays
+        self.has_momenta = ensemble.scheme == "baoab"
+        self.slowest_rate = float(self.model.rates.min())
+        own = (observable.name for observable in observables)
+        self.watched: tuple[str, ...] = ("weight_variance", "variance_along", *RATIOS, *own)
+
+    def advance(self, steps: int, dt: float, friction: float) -> None:
+        self._ensemble.advance(steps, dt, friction)
+
+    def curvature(self, iterations: int) -> Curvature:
+        return self._ensemble.curvature(iterations)
+
+    def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
+        blocks = []
+        # Weights that feel no loss are drawn afresh, unless their physical time matters.
+        for snapshot in self._ensemble.snapshots(math.inf if self.has_momenta else elapsed):
+            values = weight_observables(self.model, snapshot, self._data, self._own)
+            values["f"] = snapshot.forward.f
+            values["q_layer"] = values["readout_norm"] / self.model.sigma[-1] ** 2
+            values["q"] = self._factor(snapshot.forward.weights, values["q_layer"])
+            if self._task is not None:
+                values |= network_observables(self._task, snapshot.weights())
+            if kernels is not None:
+                start, stop = snapshot.replicas.start, snapshot.replicas.stop
+                groups = range(first_group + start, first_group + stop)
+                kernels.add(replace(snapshot, replicas=groups))
+            blocks.append(values)
+        joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        if self.has_momenta:
+            joined["kinetic_temperature"] = self._ensemble.kinetic_temperature()
+        return joined
+
+    def _factor(self, weights: Weights, share: Array) -> Array:
+        """The factor on the kernel: exact for linear layers, and else as kernel scaling has it."""
+        model = self.model
+        if model.activation.name != "linear" or len(model.widths) == 1:
+            return share ** len(model.widths)
+        signal = weights[-1].astype(float)
+        for layer in weights[-2:0:-1]:
+            signal = matvec(layer.mT, signal)
+        prior = math.prod(map(float, model.widths)) * math.prod(model.sigma[1:]) ** 2
+        return np.asarray(np.square(signal).sum(axis=1) / prior)

@@ -1,0 +1,97 @@
+"""The step and the friction of the chains, from the curvature that they meet on their way."""
+
+import math
+
+import numpy as np
+
+from widesweep_pipeline.errors import Diverged
+from widesweep_pipeline.sampling.dynamics import Dynamics
+
+# Steps are in units of the fastest time: 1/sqrt(curvature) with momenta, else 1/curvature.
+_STEP = 0.7
+_DESCENT_STEP = 0.5
+_UNSAFE, _UNSTABLE = 1.6, 1.9  # past 2 a ReLU network can hover, finite but wrong
+_STEP_TOLERANCE = 0.03  # a finer tolerance needs a shorter step, whose bias is of second order
+_FRICTION = 0.5  # over the slowest frequency of the prior
+_COOLING = 6.0  # the friction starts as this over the time, and the surplus energy falls as 1/t^6
+_MOST_SHRINKING = 1e-4
+
+
+class Stepping:
+    def __init__(self, dynamics: Dynamics, dt: float | None, tolerance: float) -> None:
+        self._dynamics, self.fixed_dt = dynamics, dt
+        self.frequency = math.sqrt(dynamics.slowest_rate)
+        self._step = _STEP * math.sqrt(min(tolerance / _STEP_TOLERANCE, 1))
+        self._measured = dynamics.curvature(10)
+        if not math.isfinite(self._measured.total):
+            raise Diverged("The initial networks overflow. Use a smaller sigma0, or normalize.")
+        self.arrays = {
+            "curvature": np.array(self._measured.total),
+            "caution": np.array(1.0),
+            "time": np.array(0.0),
+        }
+        self._refuse_unstable_step(self._measured.tangent)
+
+    @property
+    def is_descending(self) -> bool:
+        """Whether the chains still shed the energy of their start, under a higher friction."""
+        return self._dynamics.has_momenta and self.friction > _FRICTION * self.frequency
+
+    @property
+    def friction(self) -> float:
+        cooling = _COOLING / max(float(self.arrays["time"]), 1e-300)
+        return max(min(cooling, math.sqrt(self.arrays["curvature"])), _FRICTION * self.frequency)
+
+    @property
+    def dt(self) -> float:
+        step = _DESCENT_STEP if self.is_descending else self._step
+        step *= float(self.arrays["caution"]) / self._speed(float(self.arrays["curvature"]))
+        return self.fixed_dt or step
+
+    def advance(self, steps: int) -> float:
+        """Return the time that passed."""
+        dt = self.dt
+        self._dynamics.advance(steps, dt, self.friction)
+        self.arrays["time"] += steps * dt
+        return steps * dt
+
+    def was_stable(self, dt: float, *, adapt: bool) -> bool:
+        """Measure the curvature. A fixed step that is not stable raises `Diverged`."""
+        tangent, total = self._dynamics.curvature(2)
+        self._refuse_unstable_step(tangent)
+        if not self.fixed_dt and not dt * self._speed(total) < _UNSAFE:
+            return False
+        if adapt:  # a slowly fading maximum, because narrow networks come back to their peaks
+            faded = min(
+                0.9 * float(self.arrays["curvature"]), (1 if self.is_descending else 4) * total
+            )
+            self.arrays["curvature"][...] = max(total, faded)
+        return True
+
+    def shorten(self, factor: float) -> None:
+        """For good."""
+        self.arrays["caution"] *= factor
+        if self.arrays["caution"] < _MOST_SHRINKING:
+            raise Diverged(f"No step is accurate: the last one tried was dt = {self.dt:.3g}.")
+
+    def expect_more_curvature(self) -> None:
+        """For as long as the measurements bear it out."""
+        self.arrays["curvature"] *= 3
+        if self.arrays["curvature"] > 1e30 * self._measured.total:
+            raise Diverged(f"No step is stable: the last one tried was dt = {self.dt:.3g}.")
+
+    def _speed(self, curvature: float) -> float:
+        return math.sqrt(curvature) if self._dynamics.has_momenta else curvature
+
+    def _refuse_unstable_step(self, curvature: float) -> None:
+        dt, before = self.fixed_dt, float(self.arrays["curvature"])
+        if not dt or dt * self._speed(curvature) < _UNSTABLE:
+            return
+        if curvature < 10 * before:
+            cause, safe = f"the largest curvature is {curvature:.3g}", 0.5 / self._speed(curvature)
+        else:
+            cause, safe = "the weights blew up", min(0.5 / self._speed(before), dt / 4)
+        raise Diverged(
+            f"dt = {dt:.3g} is unstable at t = {float(self.arrays['time']):.4g}: {cause}. "
+            f'Use dt = {safe:.2g} or less, or leave dt at "auto".'
+        )
