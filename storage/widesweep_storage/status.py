@@ -13,6 +13,9 @@ STATUSES = (
 )
 PENDING, DONE, DIVERGED, NO_SOLUTION, NOT_APPLICABLE, FAILED, NOT_REQUESTED = range(len(STATUSES))
 
+FLAGS = ("status", "converged")
+"""Stored as coordinates, so that every array taken from a data set carries them."""
+
 LONG_NAMES = {
     "status": "status of the point",
     "error": "why the point has no numbers",

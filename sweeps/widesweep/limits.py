@@ -1,14 +1,18 @@
 """The sizes past which a request is refused before any work starts."""
 
 import os
+from typing import TYPE_CHECKING
 
 from widesweep_pipeline.errors import InputError
-from widesweep_pipeline.method import Method
-from widesweep_pipeline.parameters.point import Point
+
+if TYPE_CHECKING:
+    from widesweep_pipeline.method import Method
+    from widesweep_pipeline.parameters.point import Point
 
 MAX_SPEC_BYTES = 1_000_000
+MAX_AXIS_LENGTH = 1_000_000
 MAX_LIST_LENGTH = 100_000
-"""Of a range given for a list such as `times`."""
+"""Of a list that is one value, such as `times`."""
 MAX_CELLS = 5_000_000
 """Per method, over the union of all grids in a store."""
 MAX_POINT_BYTES = 4e12
@@ -43,7 +47,7 @@ def memory_limit(available: float) -> float:
         ) from None
 
 
-def check_memory(method: Method, point: Point, limit: float) -> None:
+def check_memory(method: "Method", point: "Point", limit: float) -> None:
     needed = method.memory(point)
     if needed > limit:
         sizes = f"P = {point.dataset.P}, d = {point.dataset.d}"
@@ -55,7 +59,7 @@ def check_memory(method: Method, point: Point, limit: float) -> None:
         )
 
 
-def width_of(point: Point) -> int:
+def width_of(point: "Point") -> int:
     """Zero for a method that reads no width."""
     fields = vars(point)
     return int(fields.get("N") or fields.get("layer_widths", (0,))[-1])

@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from widesweep.limits import check_memory, local_cores, local_memory, memory_limit, width_of
+from widesweep.plan import inner_labels
 from widesweep.threads import one_blas_thread
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.control import Control, controlled_by
@@ -21,7 +22,7 @@ from widesweep_pipeline.parameters.given import Given
 from widesweep_pipeline.parameters.point import DERIVED, Point
 from widesweep_pipeline.parameters.rules import Parameter
 from widesweep_pipeline.registry import clean_parameters, find_method, known_parameters
-from widesweep_storage.status import LONG_NAMES, STATUSES, status_attributes
+from widesweep_storage.status import FLAGS, LONG_NAMES, STATUSES, status_attributes
 
 _KERNELS = ("nngp", "ntk", "ndk")
 
@@ -52,21 +53,6 @@ def solve(method: str | Method, /, **parameters: Any) -> xr.Dataset:
         if (value := values.get(name, known[name].default)) is not None
     }
     return _as_dataset(found, point, result, read, known)
-
-
-def inner_labels(read: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
-    """The long name and the labels of each inner dimension that is not a plain index."""
-    diffusive = read.get("time_unit") == "diffusive"
-    unit = " in units of sigma^2/T" if diffusive else ""
-    labels = {}
-    if "steps" in read:
-        labels = {"time": ("step", read["steps"]), "time2": ("second step", read["steps"])}
-    elif "times" in read:
-        times = read["times"]
-        labels = {"time": (f"time{unit}", times), "time2": (f"second time{unit}", times)}
-    if "lags" in read:
-        labels["lag"] = (f"lag{unit}", read["lags"])
-    return labels
 
 
 def _as_dataset(
@@ -102,7 +88,7 @@ def _as_dataset(
     sizes = {"width": width_of(point), "n_train": point.dataset.P, "input_dim": point.dataset.d}
     coords |= {name: ((), n, {"long_name": LONG_NAMES[name]}) for name, n in sizes.items() if n}
     coords["status"] = ((), np.int8(STATUSES.index(result.status)), status_attributes())
-    return dataset.assign_coords(coords)
+    return dataset.assign_coords(coords).set_coords([flag for flag in FLAGS if flag in dataset])
 
 
 def kernel(

@@ -64,11 +64,10 @@ def plot(
     output: Annotated[Path | None, _text("The file to write.", "--output", "-o")] = None,
 ) -> None:
     """Draw a phase diagram or curves. With no output named, redraw the spec's figures."""
-    from widesweep.results import open_store
-
     from widesweep.plots import draw_plot_tables
     from widesweep.plots.figures import draw, save
     from widesweep.plots.request import read_request
+    from widesweep.results import open_store
     from widesweep.selection import parse_choices
     from widesweep.stored import figure_folder, plot_tables
 

@@ -1,0 +1,132 @@
+"""Reading all records while others write and pack them; and packing."""
+
+import io
+import json
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO, TypeVar
+
+import numpy as np
+
+from widesweep_storage.errors import Damaged
+from widesweep_storage.files import Entry
+from widesweep_storage.records import MethodKey, Record, merge, no_rows
+from widesweep_storage.store import Array, Store
+
+Content = TypeVar("Content")
+
+PACK_AT = 1000
+PACK_BYTES = 64_000_000
+_SMALL_BYTES = 4_000_000
+_HASHED_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
+
+
+def hashed_files(store: Store, folder: str) -> list[Entry]:
+    """Leaves out what a file manager or a copying tool has dropped there."""
+    return [entry for entry in store.files.entries(folder) if _HASHED_NAME.fullmatch(entry.name)]
+
+
+def record_files(store: Store) -> list[Entry]:
+    # In this order: a record that is packed between the two listings is then found in its pack.
+    return hashed_files(store, "records") + hashed_files(store, "packs")
+
+
+class Catalog:
+    """Remembers the rows of the files that it has read, since files never change."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.damaged: set[str] = set()
+        self.seen: set[str] = set()
+        """The files behind the last reading."""
+        self._rows: dict[str, tuple[MethodKey, Array]] = {}
+
+    def records(self) -> Iterator[Record]:
+        """Every intact record. A row may come twice."""
+        return self._each(lambda entry: Record.from_bytes(self.store.get_hashed(entry.path)))
+
+    def rows(self, *, verify: bool = False) -> defaultdict[MethodKey, Array]:
+        """The rows of each method, without outputs. Large files are hashed only if `verify`."""
+
+        def read(entry: Entry) -> tuple[MethodKey, Array]:
+            if entry.path not in self._rows and not verify and entry.size > _SMALL_BYTES:
+                with suppress(zipfile.BadZipFile, ValueError, KeyError, EOFError):
+                    self._rows[entry.path] = self.store.files.read_parts(entry.path, _read_rows)
+            if entry.path not in self._rows:
+                content = self.store.get_hashed(entry.path)
+                self._rows[entry.path] = _read_rows(io.BytesIO(content))
+            return self._rows[entry.path]
+
+        parts = defaultdict(list)
+        for method, rows in self._each(read):
+            parts[method].append(rows)
+        self._rows = {path: rows for path, rows in self._rows.items() if path in self.seen}
+        joined = {method: np.concatenate(rows) for method, rows in parts.items()}
+        return defaultdict(no_rows, joined)
+
+    def reason(self, method: MethodKey, row: Array) -> str:
+        """The reason of one row that `rows` gave."""
+        for path, (key, rows) in self._rows.items():
+            if key == method and len(places := np.flatnonzero(rows == row)):
+                with suppress(FileNotFoundError, Damaged, KeyError):
+                    column = Record.from_bytes(self.store.get_hashed(path)).columns["error"]
+                    if column.shapes[places[0], 0]:
+                        return str(column.values[column.shapes[: places[0], 0].sum()])
+        return ""
+
+    def _each(self, read: Callable[[Entry], Content]) -> Iterator[Content]:
+        self.seen, self.damaged = set(), set()
+        missed: set[str] = set()
+        complete = False
+        while not complete:
+            complete = True
+            for entry in record_files(self.store):
+                if entry.path in self.seen or entry.path in missed:
+                    continue
+                try:
+                    content = read(entry)
+                except FileNotFoundError:  # it was packed, and its pack is in the next listing
+                    missed.add(entry.path)
+                    complete = False
+                except Damaged:
+                    self.damaged.add(entry.path)
+                    self.seen.add(entry.path)
+                else:
+                    self.seen.add(entry.path)
+                    yield content
+
+
+def _read_rows(file: IO[bytes]) -> tuple[MethodKey, Array]:
+    with np.load(file, allow_pickle=False) as arrays:
+        header = json.loads(arrays["header"].tobytes())
+        return MethodKey(header["name"], header["version"]), arrays["rows"]
+
+
+def pack(store: Store, at: int = PACK_AT) -> int:
+    """Merge the small records if there are `at` of them, and say how many were merged."""
+    small = [entry for entry in hashed_files(store, "records") if entry.size < _SMALL_BYTES]
+    if len(small) < at:
+        return 0
+    waiting: dict[MethodKey, dict[str, Record]] = defaultdict(dict)
+    size = merged = 0
+    for entry in small:
+        if size + entry.size > PACK_BYTES:
+            merged += _write_packs(store, waiting)
+            waiting.clear()
+            size = 0
+        with suppress(FileNotFoundError, Damaged):
+            record = Record.from_bytes(store.get_hashed(entry.path))
+            waiting[record.method][entry.path] = record
+            size += entry.size
+    return merged + _write_packs(store, waiting)
+
+
+def _write_packs(store: Store, waiting: dict[MethodKey, dict[str, Record]]) -> int:
+    for records in waiting.values():
+        store.put_hashed("packs", merge(list(records.values())).to_bytes(), ".npz")
+        for path in records:  # only now, and only these
+            store.files.delete(path)
+    return sum(map(len, waiting.values()))

@@ -1,0 +1,283 @@
+"""Whole files under one root, on disk or on S3. A put is atomic and durable."""
+
+import errno
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeVar, cast
+
+from widesweep_storage.errors import StoreError, StoreUnavailable
+
+Returned = TypeVar("Returned")
+_PARALLEL_PUTS = 8
+
+
+class Entry(NamedTuple):
+    path: str
+    """Relative to the root."""
+    size: int
+    modified: float
+    is_folder: bool
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class LocalFiles:
+    """Needs only an atomic rename, so it suits network file systems too."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = str(root)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, StoreUnavailable):
+            raise
+        except OSError as error:
+            raise StoreUnavailable(f"Cannot use the store {self.url}: {error}.") from error
+
+    def make_root(self) -> None:
+        with self._reporting():
+            self.root.mkdir(parents=True, exist_ok=True)
+
+    def entries(self, folder: str) -> list[Entry]:
+        entries = []
+        with self._reporting(), suppress(FileNotFoundError, NotADirectoryError):
+            for item in list(os.scandir(self.root / folder)):
+                # A name that has just gone is still listed: its reader then knows to list again.
+                size, modified = 0, time.time()
+                with suppress(FileNotFoundError):
+                    status = item.stat()
+                    size, modified = status.st_size, status.st_mtime
+                path = f"{folder}/{item.name}".lstrip("/")
+                entries.append(Entry(path, size, modified, item.is_dir()))
+        return sorted(entries)
+
+    def exists(self, path: str) -> bool:
+        with self._reporting():
+            return (self.root / path).exists()
+
+    def get(self, path: str) -> bytes:
+        return self.read_parts(path, lambda file: file.read())
+
+    def read_parts(self, path: str, read: Callable[[IO[bytes]], Returned]) -> Returned:
+        with self._reporting():
+            try:
+                with open(self.root / path, "rb") as file:
+                    return read(file)
+            except OSError as error:
+                if error.errno in (errno.ESTALE, errno.ENOTDIR):  # NFS: deleted by another host
+                    raise FileNotFoundError(path) from error
+                raise
+
+    def put(self, path: str, content: bytes, *, replace: bool = True) -> None:
+        with self._reporting():
+            target, draft = self._prepared(path), self._prepared(f"tmp/{uuid.uuid4().hex}")
+            try:
+                _write(draft, content)
+                if replace:
+                    os.replace(draft, target)
+                else:
+                    _link_if_absent(draft, target)
+            finally:
+                draft.unlink(missing_ok=True)
+            _sync_folder(target.parent)
+
+    def put_unseen(self, contents: Mapping[str, bytes]) -> None:
+        """Durable but not atomic: for files that no reader knows of yet."""
+        with self._reporting(), ThreadPoolExecutor(_PARALLEL_PUTS) as pool:
+            targets = [self.root / path for path in contents]
+            folders = {self.root / up for path in contents for up in Path(path).parents}
+            for folder in sorted(folders - {self.root}):
+                folder.mkdir(exist_ok=True)
+            list(pool.map(_write, targets, contents.values()))
+            list(pool.map(_sync_folder, folders))
+
+    def delete(self, path: str) -> None:
+        with self._reporting():
+            (self.root / path).unlink(missing_ok=True)
+
+    def delete_folder(self, folder: str) -> None:
+        shutil.rmtree(self.root / folder, ignore_errors=True)
+
+    def walk(self, folder: str) -> list[Entry]:
+        return [
+            file
+            for entry in self.entries(folder)
+            for file in (self.walk(entry.path) if entry.is_folder else [entry])
+        ]
+
+    def scratch_folder(self) -> str | None:
+        """Beside the results, because a login node's /tmp is often small."""
+        with suppress(OSError):
+            folder = self._prepared("tmp/scratch").parent
+            if os.access(folder, os.W_OK):
+                return str(folder)
+        return None
+
+    def _prepared(self, path: str) -> Path:
+        """Make the folders of a file, but never the root: that would start a second store."""
+        for parent in reversed(Path(path).parents[:-1]):
+            with suppress(FileExistsError):
+                (self.root / parent).mkdir()
+                _sync_folder((self.root / parent).parent)
+        return self.root / path
+
+
+def _write(path: Path, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _link_if_absent(draft: Path, target: Path) -> None:
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        pass
+    except OSError:  # no hard links here
+        if not target.exists():
+            os.replace(draft, target)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # Windows cannot open a folder
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+class S3Files:
+    """Keys and the endpoint come from the environment, as for any S3 client."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import s3fs
+        except ImportError:
+            raise StoreError(f"{url} needs s3fs. Install widesweep[s3].") from None
+        self.url = url
+        self.patience = 0.0
+        """Seconds for which to retry a server that has gone away."""
+        self._root = url.removeprefix("s3://")
+        # A cached listing would miss what other processes have put since.
+        self._fs = s3fs.S3FileSystem(use_listings_cache=False)
+
+    def _retrying(self, action: Callable[[], Returned]) -> Returned:
+        start, pause = time.monotonic(), 0.25
+        while True:
+            try:
+                return action()
+            except (FileNotFoundError, FileExistsError):
+                raise
+            except Exception as error:
+                if not _is_from_s3(error):
+                    raise
+                waited = time.monotonic() - start
+                if isinstance(error, PermissionError) or waited + pause > self.patience:
+                    reason = str(error).rstrip(".") or type(error).__name__
+                    raise StoreUnavailable(f"Cannot use the store {self.url}: {reason}.") from error
+            time.sleep(pause)
+            pause = min(2 * pause, 5.0)
+
+    def _key(self, path: str) -> str:
+        return f"{self._root}/{path}".rstrip("/")
+
+    def _entry(self, info: Mapping[str, Any]) -> Entry:
+        modified = info["LastModified"].timestamp() if "LastModified" in info else 0.0
+        path = info["name"].removeprefix(self._root).strip("/")
+        return Entry(path, info["size"], modified, info["type"] == "directory")
+
+    def make_root(self) -> None:
+        bucket = self._root.partition("/")[0]
+        if not self._retrying(lambda: self._fs.exists(bucket)):
+            with suppress(FileExistsError):
+                self._retrying(lambda: self._fs.mkdir(bucket))
+
+    def entries(self, folder: str) -> list[Entry]:
+        try:
+            found = self._retrying(lambda: self._fs.ls(self._key(folder), detail=True))
+        except FileNotFoundError:
+            return []
+        return sorted(entry for entry in map(self._entry, found) if entry.path != folder)
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.get(path)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def get(self, path: str) -> bytes:
+        return cast(bytes, self._retrying(lambda: self._fs.cat_file(self._key(path))))
+
+    def read_parts(self, path: str, read: Callable[[IO[bytes]], Returned]) -> Returned:
+        def by_range() -> Returned:
+            with self._fs.open(self._key(path), block_size=2**18, cache_type="readahead") as file:
+                return read(file)
+
+        return self._retrying(by_range)
+
+    def put(self, path: str, content: bytes, *, replace: bool = True) -> None:
+        if replace:
+            self._retrying(lambda: self._fs.pipe_file(self._key(path), content))
+            return
+        try:
+            self._retrying(lambda: self._fs.pipe_file(self._key(path), content, mode="create"))
+        except OSError:  # s3fs has no one exception for having lost the race
+            if not self.exists(path):
+                raise
+
+    def put_unseen(self, contents: Mapping[str, bytes]) -> None:
+        with ThreadPoolExecutor(_PARALLEL_PUTS) as pool:
+            list(pool.map(self.put, contents, contents.values()))
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._retrying(lambda: self._fs.rm_file(self._key(path)))
+
+    def delete_folder(self, folder: str) -> None:
+        with ThreadPoolExecutor(_PARALLEL_PUTS) as pool:
+            list(pool.map(self.delete, [entry.path for entry in self.walk(folder)]))
+
+    def walk(self, folder: str) -> list[Entry]:
+        found = self._retrying(lambda: self._fs.find(self._key(folder), detail=True))
+        return sorted(entry for entry in map(self._entry, found.values()) if not entry.is_folder)
+
+    def scratch_folder(self) -> str | None:
+        return None
+
+
+def _is_from_s3(error: Exception) -> bool:
+    library = type(error).__module__.partition(".")[0]
+    return isinstance(error, OSError) or library in ("botocore", "aiobotocore", "aiohttp", "s3fs")
+
+
+Files = LocalFiles | S3Files
+
+
+def files_at(location: str | os.PathLike[str]) -> Files:
+    """A path becomes absolute, because a worker has its own working directory."""
+    text = os.fspath(location)
+    scheme, separator, rest = text.partition("://")
+    if not separator or scheme == "file":
+        return LocalFiles(Path(rest or text).expanduser().resolve())
+    if scheme != "s3" or not rest.strip("/"):
+        raise StoreError(f"The store {text!r} must be a path or s3://bucket/name.")
+    return S3Files(text.rstrip("/"))

@@ -1,0 +1,143 @@
+"""A record: the results of a batch of points, as columns. Records are the source of truth."""
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widesweep_storage.status import DONE, FAILED
+from widesweep_storage.store import Array, Store, from_npz, to_json, to_npz
+
+ROW = np.dtype(
+    [("id", "S16"), ("status", "i1"), ("seconds", "<f8"), ("finished", "<f8"), ("attempt", "<i8")]
+)
+
+
+def no_rows() -> Array:
+    return np.empty(0, ROW)
+
+
+class MethodKey(NamedTuple):
+    name: str
+    version: int
+
+
+class Row(NamedTuple):
+    id: bytes
+    status: int
+    error: str
+    seconds: float
+    finished: float
+    values: Mapping[str, Array]
+
+
+class Column(NamedTuple):
+    """One output of many points. It may be ragged, and absent from some."""
+
+    values: Array
+    """Flat. Text has the object dtype."""
+    shapes: Array
+    """(rows, 1 + dims). A row's first entry is 1 if it has the output, so its product is a size."""
+
+
+@dataclass(frozen=True)
+class Record:
+    method: MethodKey
+    rows: Array
+    columns: dict[str, Column]
+    attempts: dict[str, Any]
+    """The software versions behind each attempt id in `rows`."""
+
+    def to_bytes(self) -> bytes:
+        header = {**self.method._asdict(), "attempts": self.attempts}
+        arrays = {"header": _json_array(header), "rows": self.rows}
+        for name, column in self.columns.items():
+            arrays[f"shapes/{name}"] = column.shapes
+            if column.values.dtype == object:
+                arrays[f"text/{name}"] = _json_array(column.values.tolist())
+            else:
+                arrays[f"values/{name}"] = column.values
+        return to_npz(arrays)
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Record":
+        arrays = from_npz(content)
+        header = json.loads(arrays["header"].tobytes())
+        columns = {}
+        for key, array in arrays.items():
+            kind, _, name = key.partition("/")
+            if kind in ("text", "values"):
+                values = array if kind == "values" else np.array(json.loads(array.tobytes()), "O")
+                columns[name] = Column(values, arrays[f"shapes/{name}"])
+        method = MethodKey(header["name"], header["version"])
+        return Record(method, arrays["rows"], columns, header["attempts"])
+
+
+def _json_array(value: Any) -> Array:
+    return np.frombuffer(to_json(value), np.uint8)
+
+
+def commit(
+    store: Store, method: MethodKey, rows: Sequence[Row], versions: Mapping[str, str]
+) -> str:
+    """When this returns, the points are safe."""
+    attempt = secrets.randbits(63)
+    table = np.array([(r.id, r.status, r.seconds, r.finished, attempt) for r in rows], ROW)
+    names = dict.fromkeys(name for row in rows for name in row.values)
+    columns = {name: _column([row.values.get(name) for row in rows]) for name in names}
+    if any(row.error for row in rows):
+        columns["error"] = _column([np.array(row.error) if row.error else None for row in rows])
+    record = Record(method, table, columns, {str(attempt): dict(versions)})
+    return store.put_hashed("records", record.to_bytes(), ".npz")
+
+
+def _column(arrays: Sequence[Array | None]) -> Column:
+    present = [array for array in arrays if array is not None]
+    absent = (0,) * (1 + present[0].ndim)
+    shapes = [absent if array is None else (1, *array.shape) for array in arrays]
+    values = np.concatenate(present, axis=None)
+    return Column(
+        values.astype(object) if values.dtype.kind == "U" else values, np.array(shapes, "<i4")
+    )
+
+
+def merge(records: Sequence[Record]) -> Record:
+    """All rows of several records of one method."""
+    columns = {}
+    for name, example in {k: v for record in records for k, v in record.columns.items()}.items():
+        parts = [
+            record.columns.get(name)
+            or Column(
+                example.values[:0], np.zeros((len(record.rows), example.shapes.shape[1]), "<i4")
+            )
+            for record in records
+        ]
+        columns[name] = Column(*(np.concatenate(pieces) for pieces in zip(*parts, strict=True)))
+    attempts = {key: value for record in records for key, value in record.attempts.items()}
+    rows = np.concatenate([record.rows for record in records])
+    return Record(records[0].method, rows, columns, attempts)
+
+
+def best_rows(rows: Array, ids: Array) -> Array:
+    """For each id, the position of the row that counts, or -1.
+
+    Done beats any other verdict, and that beats a failure. Then the earliest counts, so a result
+    never changes; among failures the latest, so that a retry shows its own message.
+    """
+    if len(rows) == 0:
+        return np.full(len(ids), -1)
+    failed = rows["status"] == FAILED
+    rank = np.where(rows["status"] == DONE, 0, 1 + failed)
+    order = np.lexsort((rows["attempt"], np.where(failed, -1, 1) * rows["finished"], rank))
+    order = order[np.argsort(rows["id"][order], kind="stable")]
+    sorted_ids = rows["id"][order]
+    place = np.minimum(np.searchsorted(sorted_ids, ids), len(rows) - 1)
+    return np.where(sorted_ids[place] == ids, order[place], -1)
+
+
+def statuses(rows: Array, ids: Array) -> Array:
+    """The status of each id; zero is pending."""
+    return np.asarray(np.append(rows["status"], np.int8(0))[best_rows(rows, ids)])

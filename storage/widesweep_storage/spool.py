@@ -1,0 +1,98 @@
+"""One method's records, regrouped by output in scratch files, so a view is built in pieces."""
+
+import math
+import tempfile
+from contextlib import ExitStack
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from widesweep_storage.records import Column, Record, no_rows
+from widesweep_storage.store import Array
+
+_IN_MEMORY_BYTES = 2_000_000
+
+
+class Spool(ExitStack):
+    def __init__(self, folder: str | None) -> None:
+        super().__init__()
+        self.folder = folder
+        self.columns: dict[str, SpooledColumn] = {}
+        self._rows = [no_rows()]
+        self._count = 0
+
+    def add(self, record: Record) -> None:
+        for name, column in record.columns.items():
+            if name not in self.columns:
+                self.columns[name] = SpooledColumn(column, self.folder)
+                self.callback(self.columns[name].close)
+            self.columns[name].add(self._count, column)
+        self._rows.append(record.rows)
+        self._count += len(record.rows)
+
+    def rows(self) -> Array:
+        self._rows = [np.concatenate(self._rows)]
+        return self._rows[0]
+
+
+class SpooledColumn:
+    def __init__(self, example: Column, folder: str | None) -> None:
+        self._dtype = example.values.dtype
+        self._dims = example.shapes.shape[1]
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._text: list[Array] = []
+        self._shapes: list[tuple[int, int, Array]] = []
+
+    def add(self, first_row: int, column: Column) -> None:
+        if self._dtype.kind == "O":
+            self._text.append(column.values)
+        else:
+            self._file.write(column.values.tobytes())
+        is_regular = (column.shapes == column.shapes[0]).all()
+        shapes = column.shapes[:1].copy() if is_regular else column.shapes
+        self._shapes.append((first_row, len(column.shapes), shapes))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def reader(self, row_count: int) -> "ColumnReader":
+        shapes = np.zeros((row_count + 1, self._dims), np.int32)  # the last row stands for -1
+        for first, count, own in self._shapes:
+            shapes[first : first + count] = own
+        if self._dtype.kind == "O":
+            values = np.concatenate(self._text)
+        elif self._file.tell() <= _IN_MEMORY_BYTES:
+            self._file.seek(0)
+            values = np.frombuffer(self._file.read(), self._dtype)
+        else:
+            self._file.flush()
+            values = np.memmap(self._file, self._dtype, mode="r")
+        return ColumnReader(values, shapes)
+
+
+class ColumnReader:
+    """Takes row numbers, where -1 is a cell without a row."""
+
+    def __init__(self, values: Array, shapes: Array) -> None:
+        self._values, self._shapes = values, shapes
+        sizes = shapes.prod(axis=1, dtype=np.int64)
+        self._starts = np.cumsum(sizes) - sizes
+
+    def inner_shape(self, rows: Array) -> tuple[int, ...] | None:
+        """The shape that holds every row, or None if no row has this output."""
+        present, *largest = self._shapes[rows].max(axis=0).tolist()
+        return tuple(largest) if present else None
+
+    def fill(self, rows: Array, block: Array) -> bool:
+        """Write each row into the corner of its slot in `block`. False if there was nothing."""
+        shapes = self._shapes[rows]
+        slots = np.flatnonzero(shapes[:, 0])
+        codes = np.ravel_multi_index(tuple(shapes[slots].T), np.add((1, *block.shape[1:]), 1))
+        for code in np.unique(codes):
+            alike = slots[codes == code]
+            shape = shapes[alike[0], 1:].tolist()
+            if size := math.prod(shape):
+                windows = sliding_window_view(self._values, size)
+                corner = (alike, *map(slice, shape))
+                block[corner] = windows[self._starts[rows[alike]]].reshape(-1, *shape)
+        return len(slots) > 0

@@ -1,0 +1,118 @@
+"""A store: its folders, and the files that are named by the hash of their content."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widesweep_storage.errors import Damaged, StoreError
+from widesweep_storage.files import Files, S3Files, files_at
+
+FORMAT = 1
+S3_PATIENCE_SECONDS = 900.0
+
+Array = NDArray[Any]
+Location = str | os.PathLike[str]
+
+
+class Store:
+    """Holds no state, so any number of processes may use one store at once."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.url = files.url
+
+    @staticmethod
+    def find(location: Location) -> "Store | None":
+        """None if a store could be made there."""
+        files = files_at(location)
+        # Listed first: whoever makes a store puts store.json before anything else.
+        others = [entry.name for entry in files.entries("") if entry.name != "tmp"]
+        try:
+            marker = files.get("store.json")
+        except FileNotFoundError:
+            if others or (not isinstance(files, S3Files) and files.root.is_file()):
+                raise StoreError(
+                    f"{files.url} is not a widesweep store, and it is not empty."
+                ) from None
+            return None
+        try:
+            found = json.loads(marker)["format"]
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"{files.url}/store.json is not a widesweep marker.") from None
+        if found != FORMAT:
+            raise StoreError(
+                f"{files.url} has format {found}, but this widesweep reads format {FORMAT}. "
+                "Upgrade widesweep."
+            )
+        if isinstance(files, S3Files):  # it has answered once, so a silence is now an outage
+            files.patience = S3_PATIENCE_SECONDS
+        return Store(files)
+
+    @staticmethod
+    def open(location: Location) -> "Store":
+        store = Store.find(location)
+        if store is None:
+            raise StoreError(f"There is no store at {files_at(location).url}.")
+        return store
+
+    @staticmethod
+    def open_or_create(location: Location) -> "Store":
+        if store := Store.find(location):
+            return store
+        files = files_at(location)
+        files.make_root()
+        files.put("store.json", to_json({"format": FORMAT}), replace=False)
+        return Store.open(location)
+
+    def put_hashed(self, folder: str, content: bytes, suffix: str, prefix: str = "") -> str:
+        path = f"{folder}/{prefix}{content_hash(content)}{suffix}"
+        self.files.put(path, content)
+        return path
+
+    def get_hashed(self, path: str) -> bytes:
+        expected = path.rpartition(".")[0][-32:]
+        for _ in range(2):  # a bad transfer is not a bad file
+            content = self.files.get(path)
+            if content_hash(content) == expected:
+                return content
+        raise Damaged(path)
+
+    def set_aside(self, path: str) -> None:
+        """Move a damaged file to where nothing reads it."""
+        try:
+            content = self.files.get(path)
+        except FileNotFoundError:
+            return
+        self.files.put(f"damaged/{path.replace('/', '-')}", content)
+        self.files.delete(path)
+
+    def put_data(self, digest: str, content: bytes) -> None:
+        self.files.put(f"data/{digest}.npz", content)
+
+    def get_data(self, digest: str) -> bytes:
+        return self.files.get(f"data/{digest}.npz")
+
+
+def content_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
+
+
+def to_npz(arrays: Mapping[str, Array], *, compress: bool = False) -> bytes:
+    buffer = io.BytesIO()
+    (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def from_npz(content: bytes) -> dict[str, Array]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)

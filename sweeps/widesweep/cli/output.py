@@ -1,0 +1,60 @@
+"""Plain text for terminals and logs alike, and the exit codes."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from widesweep.limits import format_seconds
+from widesweep_storage.status import STATUSES
+
+if TYPE_CHECKING:
+    from widesweep_storage.summary import MethodSummary
+
+SOME_FAILED, BAD_INPUT, BROKEN, INTERRUPTED = 1, 2, 3, 130
+
+StoreArgument = Annotated[str, typer.Argument(help="The store: a path or an s3:// URL.")]
+
+
+def printable(text: str) -> str:
+    """A store may hold anyone's text, which must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def complain(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[str]], numbers: range = range(0)) -> str:
+    """The columns in `numbers` are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            text.rjust(width) if column in numbers else text.ljust(width)
+            for column, (text, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def grid_text(axes: Mapping[str, Sequence[object]]) -> str:
+    return " x ".join(f"{len(values):,} {name}" for name, values in axes.items()) or "one cell"
+
+
+def summary_text(summaries: Sequence["MethodSummary"]) -> str:
+    shown = [s for s in STATUSES if s == "done" or any(own.statuses[s] for own in summaries)]
+    shown.sort(key=lambda status: status != "done")
+    rows = [["method", "points", *shown, "CPU time", "grid"]]
+    for own in summaries:
+        counts = [f"{n:,}" for n in (own.statuses.total(), *map(own.statuses.__getitem__, shown))]
+        rows.append([own.name, *counts, format_seconds(own.seconds), grid_text(own.axes)])
+    lines = [table(rows, range(1, len(rows[0]) - 1))]
+    for own in summaries:
+        for status, cell, reason in own.examples:
+            place = ", ".join(f"{name}={value}" for name, value in cell.items())
+            others = own.statuses[status] - 1
+            where = (f" at {place}" if place else "") + (f" and {others:,} more" if others else "")
+            lines.append(f"{own.name} {status}{where}: {reason[:300]}")
+    return printable("\n".join(lines))

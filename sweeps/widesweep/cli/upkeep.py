@@ -1,0 +1,77 @@
+"""The commands that look after a store: publish, export and gc."""
+
+from typing import Annotated
+
+import typer
+
+from widesweep.cli.output import StoreArgument, complain
+from widesweep.errors import store_refusals
+from widesweep.limits import format_bytes
+from widesweep_pipeline.errors import InputError
+
+
+def register(app: typer.Typer) -> None:
+    for command in (publish, export, gc):
+        app.command()(command)
+
+
+def publish(
+    store: StoreArgument,
+    force: Annotated[
+        bool, typer.Option("--force", help="Rebuild it even if nothing is new.")
+    ] = False,
+) -> None:
+    """Bring the Zarr view up to date with the records, and print its path."""
+    from widesweep_storage import publish as publishing
+    from widesweep_storage.store import Store
+
+    with store_refusals():
+        opened = Store.open(store)
+    publication = publishing.publish(opened, force=force)
+    for path in sorted(publication.damaged):
+        complain(f"{path} is damaged: it does not match its hash. Run the spec again.")
+    for problem in publication.problems:
+        complain(problem)
+    print(f"{opened.url}/{publication.view}")
+
+
+def export(
+    store: StoreArgument,
+    target: Annotated[str, typer.Argument(help="A new Zarr folder or URL, or a new .nc file.")],
+) -> None:
+    """Copy the results to a standalone Zarr group or a NetCDF file."""
+    from widesweep import results
+
+    print(results.export(store, target))
+
+
+def gc(
+    store: StoreArgument,
+    older_than: Annotated[
+        str, typer.Option(help="Spare what was in use more recently: 0s, 30min, 7d.")
+    ] = "1h",
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Also free checkpoints of unfinished points.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Free old views, spent checkpoints and temporary files. Results are never deleted."""
+    from dask.utils import parse_timedelta
+
+    from widesweep_storage.cleanup import collect_garbage
+    from widesweep_storage.store import Store
+
+    try:
+        age = float(parse_timedelta(older_than))
+    except (ValueError, KeyError, IndexError):
+        age = -1.0
+    if not age >= 0:
+        raise InputError(f"--older-than {older_than!r}: it must be a time, such as 30min or 7d.")
+    with store_refusals():
+        opened = Store.open(store)
+    counts, size = collect_garbage(opened, age, unfinished=unfinished, dry_run=dry_run)
+    if not counts:
+        print(f"Nothing to free that has been unused for {older_than}.")
+        return
+    kinds = ", ".join(f"{kind}: {count:,}" for kind, count in counts.items())
+    print(f"{'Would free' if dry_run else 'Freed'} {format_bytes(size)} ({kinds}).")

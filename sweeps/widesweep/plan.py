@@ -1,0 +1,252 @@
+"""From a spec to points: each method runs over the axes that it reads, and over no others."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widesweep.limits import MAX_CELLS, check_memory, width_of
+from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.data.source import Source
+from widesweep_pipeline.errors import InputError
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.parameters.given import Given
+from widesweep_pipeline.parameters.point import Point, resolve_point
+from widesweep_pipeline.parameters.table import check_names
+from widesweep_pipeline.registry import known_parameters
+
+if TYPE_CHECKING:
+    from widesweep.spec import Spec
+
+_CELL = np.dtype(
+    [
+        ("id", "S16"),
+        ("width", "<i8"),
+        ("n_train", "<i8"),
+        ("input_dim", "<i8"),
+        ("seconds", "<f4"),
+        ("data", "<i4"),
+        ("kernel", "<i4"),
+    ]
+)
+_PROBES_PER_AXIS = 12
+
+# Unset parameters that follow others, and the values that each takes at a point.
+_FOLLOWERS: dict[str, Callable[[Mapping[str, Any]], Sequence[Any]]] = {
+    "sigma0": lambda fields: fields.get("layer_sigma0", ()),
+    "sigma0_readout": lambda fields: fields.get("layer_sigma0", ())[-1:],
+    "sigma_readout": lambda fields: fields.get("layer_sigma", fields.get("layer_sigma0", ()))[-1:],
+    "P": lambda fields: [fields["dataset"].P],
+    "d": lambda fields: [fields["dataset"].d],
+    "P_test": lambda fields: [fields["dataset"].P_test],
+    "classes": lambda fields: [fields["dataset"].classes],
+    "normalize": lambda fields: [fields["dataset"].normalize],
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The values of some cells: a full grid in C order, or, with `index`, scattered ones."""
+
+    axes: dict[str, tuple[Any, ...]]
+    fixed: dict[str, Any]
+    index: dict[str, Array] | None = None
+
+    def __len__(self) -> int:
+        if self.index:
+            return len(next(iter(self.index.values())))
+        return math.prod(map(len, self.axes.values()))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        grid = itertools.product(*self.axes.values())
+        return map(self.values, self.take(np.arange(len(self))) if self.index else grid)
+
+    def values(self, axis_values: Sequence[Any]) -> dict[str, Any]:
+        return self.fixed | dict(zip(self.axes, axis_values, strict=True))
+
+    def take(self, numbers: Array) -> list[tuple[Any, ...]]:
+        """The axis values of some cells."""
+        if not self.axes:
+            return [()] * len(numbers)
+        if self.index:
+            places = [self.index[name][numbers] for name in self.axes]
+        else:
+            places = list(np.unravel_index(numbers, [len(axis) for axis in self.axes.values()]))
+        columns = (
+            [axis[place] for place in own.tolist()]
+            for axis, own in zip(self.axes.values(), places, strict=True)
+        )
+        return list(zip(*columns, strict=True))
+
+    def over(self, names: set[str]) -> "Cells":
+        """Keep these axes, in alphabetical order. The others stay at their first value."""
+        kept = sorted(names & self.axes.keys())
+        rest = {name: axis[0] for name, axis in self.axes.items() if name not in names}
+        index = self.index and {name: self.index[name] for name in kept}
+        return Cells({name: self.axes[name] for name in kept}, self.fixed | rest, index or None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    cells: Cells
+    table: Array
+    """Per cell: its point's id, sizes and estimated seconds, and which data and kernel it uses."""
+    given: dict[str, Any]
+    """The fixed parameters that the method reads."""
+    implied: dict[str, Any]
+    """Unset parameters, where giving this value would change no point."""
+    largest: Point | None
+    """The point that needs the most memory."""
+
+    @property
+    def memory(self) -> float:
+        return 0.0 if self.largest is None else self.method.memory(self.largest)
+
+
+def plan_spec(spec: "Spec", memory_limit: float) -> list[Plan]:
+    cells = Cells(spec.axes, spec.fixed)
+    # All the quick refusals come before any slow walk through a grid.
+    reads = [_probe(method, cells, memory_limit) for method in spec.methods]
+    plans = [
+        plan_method(method, cells, memory_limit, read)
+        for method, read in zip(spec.methods, reads, strict=True)
+    ]
+    for name, axis in spec.axes.items():
+        if not any(name in plan.cells.axes for plan in plans):
+            methods = " or ".join(method.name for method in spec.methods)
+            raise InputError(
+                f"{name} has {len(axis)} values, but {methods} does not read it with these "
+                "settings, so they would all give the same numbers. Give one value, or add a "
+                "method that reads it."
+            )
+    return plans
+
+
+def _probe(method: Method, cells: Cells, memory_limit: float) -> set[str]:
+    """What a method reads at the corners of the grid and along its edges."""
+    first, last = ({name: axis[end] for name, axis in cells.axes.items()} for end in (0, -1))
+    edges = [
+        first | {name: value}
+        for name, axis in cells.axes.items()
+        for value in (*axis[1:_PROBES_PER_AXIS], axis[-1])
+    ]
+    read: set[str] = set()
+    points = [_resolve(method, cells.fixed | cell, cells, read) for cell in (first, last, *edges)]
+    check_cell_count(method.name, cells.over(read))
+    for point in points:
+        if not method.objection(point):
+            check_memory(method, point, memory_limit)
+    return read
+
+
+def check_cell_count(method: str, cells: Cells) -> None:
+    size = math.prod(map(len, cells.axes.values()))
+    if size > MAX_CELLS:
+        factors = " x ".join(f"{len(axis):,} {name}" for name, axis in cells.axes.items())
+        raise InputError(
+            f"The grid of {method} has {size:,} cells ({factors}), but the limit is "
+            f"{MAX_CELLS:,} per method and store."
+        )
+
+
+def _resolve(method: Method, values: Mapping[str, Any], cells: Cells, read: set[str]) -> Point:
+    given = Given(values)
+    try:
+        point = resolve_point(given, method.rules)
+    except InputError as error:
+        place = ", ".join(
+            f"{name} = {values[name]}"
+            for name in cells.axes
+            if name in given.looked_up and not isinstance(values[name], Source)
+        )
+        raise InputError(f"{method.name}{f' at {place}' if place else ''}: {error}") from None
+    read |= given.looked_up
+    return point
+
+
+def plan_method(method: Method, cells: Cells, memory_limit: float, read: set[str]) -> Plan:
+    """`read` is a first guess at the parameters that the method reads."""
+    while True:
+        own = cells.over(read)
+        check_cell_count(method.name, own)
+        plan = _walk(method, own, read)
+        if read & cells.axes.keys() == own.axes.keys():  # else a cell inside has read one more
+            break
+    if plan.largest is not None:
+        check_memory(method, plan.largest, memory_limit)
+    return plan
+
+
+def _walk(method: Method, cells: Cells, read: set[str]) -> Plan:
+    data: dict[Any, int] = {}
+    kernels: dict[Any, int] = {}
+    followed: dict[str, set[Any]] = {name: set() for name in _FOLLOWERS}
+    largest, most = None, -1.0
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        nonlocal largest, most
+        for values in cells:
+            point = _resolve(method, values, cells, read)
+            fields, selection, seconds = vars(point), point.dataset, 1e-5
+            if not method.objection(point):
+                seconds = max(method.seconds(point), seconds)
+                if (memory := method.memory(point)) > most:
+                    largest, most = point, memory
+            priors = (fields.get("layer_sigma"), fields.get("layer_sigma0"))
+            kernel = (fields.get("activation"), *priors)
+            if selection not in data or kernel not in kernels:
+                for name, follow in _FOLLOWERS.items():
+                    if len(followed[name]) < 2:
+                        followed[name].update(follow(fields))
+            yield (
+                point.identity(),
+                width_of(point),
+                selection.P,
+                selection.d,
+                min(seconds, 1e12),
+                data.setdefault(selection, len(data)),
+                kernels.setdefault(kernel, len(kernels)),
+            )
+
+    table = np.fromiter(rows(), _CELL, len(cells))
+    given = {name: value for name, value in cells.fixed.items() if name in read}
+    first = next(iter(cells))
+    if "depth" in read and "depth" not in first and (depth := Given(first).depth()) > 1:
+        given["depth"] = depth  # the length of a list of layers, which may itself go unread
+    plan = Plan(method, cells, table, given, {}, largest)
+    steady = {name: values.pop() for name, values in followed.items() if len(values) == 1}
+    return replace(plan, implied=_implied(plan, read, steady))
+
+
+def _implied(plan: Plan, read: set[str], steady: Mapping[str, Any]) -> dict[str, Any]:
+    method, first = plan.method, next(iter(plan.cells))
+    known, identity = known_parameters([method]), method.point(first).identity()
+    unset = known.keys() - first.keys() - plan.given.keys()
+    implied = {name: known[name].default for name in sorted(read & unset)}
+    for name in sorted(steady.keys() & unset):
+        trial = first | {name: steady[name]}
+        try:
+            check_names(trial, known)
+            if name in method.parameters_read(trial) and method.point(trial).identity() == identity:
+                implied[name] = steady[name]
+        except (InputError, TypeError):  # the value is None: it has no meaning for this data
+            continue
+    return {name: value for name, value in implied.items() if value is not None}
+
+
+def inner_labels(read: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
+    """The long name and the labels of each inner dimension that is not a plain index."""
+    unit = " in units of sigma^2/T" if read.get("time_unit") == "diffusive" else ""
+    labels = {}
+    if "steps" in read:
+        labels = {"time": ("step", read["steps"]), "time2": ("second step", read["steps"])}
+    elif "times" in read:
+        times = read["times"]
+        labels = {"time": (f"time{unit}", times), "time2": (f"second time{unit}", times)}
+    if "lags" in read:
+        labels["lag"] = (f"lag{unit}", read["lags"])
+    return labels

@@ -1,0 +1,237 @@
+"""A checked spec: methods, fixed parameters and axes."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from widesweep.spec_methods import clean_methods
+from widesweep.spec_text import find_spec, line_of, parse_toml, plain_name, read_text
+from widesweep.spec_values import clean_axis, clean_list, is_many
+from widesweep_pipeline.data.files import open_dataset
+from widesweep_pipeline.data.source import Source
+from widesweep_pipeline.errors import InputError, suggest
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.parameters.rules import Parameter
+from widesweep_pipeline.parameters.table import check_names
+from widesweep_pipeline.registry import known_parameters
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any]
+_Blame = Callable[[str], AbstractContextManager[None]]
+_READER_OPTIONS = ("target", "decimal")
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    name: str = ""
+    description: str = ""
+    methods: list[Any]
+    parameters: dict[str, Any] = {}
+    plot: list[dict[str, Any]] = []
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    methods: tuple[Method, ...]
+    fixed: dict[str, Any]
+    axes: dict[str, tuple[Any, ...]]
+    """Two values or more each. A data set is a built-in name or a `Source`."""
+    labels: dict[Source, str]
+    """What each of the user's data sets is called in a store."""
+    plots: list[dict[str, Any]]
+    document: dict[str, Any] | None
+    """As written, with the overrides, in JSON types."""
+
+
+def load_spec(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """From a path, a recipe's name or a dict. An override of None unsets a parameter."""
+    overrides = {plain_name(name): value for name, value in (overrides or {}).items()}
+    if isinstance(spec, Mapping):
+        path, text, raw = None, "", dict(spec)
+    elif isinstance(spec, str | os.PathLike):
+        path = find_spec(os.fspath(spec))
+        text = read_text(path)
+        raw = parse_toml(text, str(path))
+    else:
+        raise InputError(f"A spec is a path, a recipe's name or a dict, not {type(spec).__name__}.")
+    blame = partial(_blaming, path, text, set(overrides))
+    raw |= {key: overrides.pop(key) for key in ("name", "methods") if key in overrides}
+    document = _check_document(raw, blame)
+    with blame("methods"):
+        methods = clean_methods(document.methods)
+    known = known_parameters(methods)
+    given = _given_parameters(document.parameters, overrides, known, blame)
+
+    values: dict[str, tuple[Any, ...]] = {}
+    for name in [name for name in given if name != "dataset"]:
+        with blame(name):
+            values[name] = _clean(known[name], given[name])
+    labels: dict[Source, str] = {}
+    if "dataset" in given:
+        folder = None if path is None or "dataset" in overrides else path.parent
+        options = {name: values[name][0] for name in _READER_OPTIONS if name in values}
+        with blame("dataset"):
+            values["dataset"], labels = _open_datasets(given["dataset"], folder, options)
+
+    name = document.name or (path.stem if path else "sweep")
+    plots = [_plot_table(table) for table in document.plot]
+    written = {"name": name, "description": document.description}
+    return Spec(
+        name,
+        methods,
+        fixed={name: own[0] for name, own in values.items() if len(own) == 1},
+        axes={name: own for name, own in values.items() if len(own) > 1},
+        labels=labels,
+        plots=plots,
+        document=_as_json(
+            {key: value for key, value in written.items() if value}
+            | {"methods": [method.name for method in methods]}
+            | {"parameters": _written_parameters(given, values, labels)}
+            | ({"plot": plots} if plots else {})
+        ),
+    )
+
+
+@contextmanager
+def _blaming(path: Path | None, text: str, overridden: set[str], name: str) -> Iterator[None]:
+    """Say where in the file a bad value stands."""
+    try:
+        yield
+    except InputError as error:
+        if path is None or name in overridden:
+            raise
+        line = line_of(text, name)
+        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+
+def _check_document(raw: dict[str, Any], blame: _Blame) -> _Document:
+    for key in raw:
+        if key not in _Document.model_fields:
+            is_parameter = plain_name(str(key)) in known_parameters()
+            advice = suggest(key, _Document.model_fields)
+            with blame(plain_name(str(key))):
+                raise InputError(
+                    f"Unknown key {key!r}. "
+                    + ("A parameter belongs under [parameters]." if is_parameter else advice)
+                )
+    if isinstance(raw.get("methods"), str | Method):
+        raw["methods"] = [raw["methods"]]
+    if isinstance(raw.get("plot"), Mapping):
+        raw["plot"] = [raw["plot"]]
+    try:
+        return _Document.model_validate(raw)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        with blame(key):
+            if problem["type"] == "missing":
+                raise InputError(
+                    'The spec needs methods, above [parameters], as in methods = ["nngp"].'
+                ) from None
+            raise InputError(f"{key} = {problem['input']!r:.80}: {problem['msg']}.") from None
+
+
+def _given_parameters(
+    written: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    known: Mapping[str, Parameter],
+    blame: _Blame,
+) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for spelling, value in written.items():
+        name = plain_name(spelling)
+        with blame(name):
+            if name in given:
+                raise InputError(f"{name} is given twice, once as {spelling}.")
+            if value is not None:
+                given[name] = value
+                check_names(given, known)
+    check_names([name for name, value in overrides.items() if value is not None], known)
+    for name, value in overrides.items():
+        check_names([name], known)
+        if value is None:
+            given.pop(name, None)
+        else:  # an override of P_over_d replaces P
+            given = {k: v for k, v in given.items() if not conflict(k, name, known)} | {name: value}
+    return given
+
+
+def conflict(name: str, other: str, known: Mapping[str, Parameter]) -> bool:
+    """Whether two parameters say the same thing."""
+    try:
+        check_names({name, other}, known)
+    except InputError:
+        return True
+    return False
+
+
+def _clean(rule: Parameter, value: Any) -> tuple[Any, ...]:
+    if rule.is_list:
+        return (clean_list(rule, value),)
+    if not is_many(value):
+        return (rule.clean(np.asarray(value) if hasattr(value, "__array__") else value),)
+    axis = clean_axis(rule, value)
+    if rule.name in _READER_OPTIONS and len(axis) > 1:
+        raise InputError(f"{rule.name} = {list(axis)}: it says how to read a file, so give one.")
+    return axis
+
+
+def _open_datasets(
+    value: Any, folder: Path | None, options: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[Source, str]]:
+    entries = list(value) if isinstance(value, list | tuple) else [value]
+    if not entries:
+        raise InputError("dataset = []: an axis needs at least one value.")
+    opened = [open_dataset(entry, folder, **options) for entry in entries]
+    labels: dict[Source, str] = {}
+    for entry, source in zip(entries, opened, strict=True):
+        if isinstance(source, Source) and source not in labels:
+            is_file = isinstance(entry, str | os.PathLike)
+            label = Path(entry).name if is_file else ""
+            # Without a suffix, a file's name could be taken for that of a built-in data set.
+            if "." not in label or label in labels.values():
+                label = f"{label or 'data'}-{source.digest[:8]}"
+            labels[source] = label
+    return tuple(sorted(set(opened), key=lambda data: labels.get(data, data))), labels  # type: ignore[arg-type]
+
+
+def _plot_table(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Greek names become plain wherever they name an axis."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return plain_name(value) if isinstance(value, str) and len(value) < 12 else value
+
+    def entry(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {plain(name): item for name, item in value.items()}
+        return value if re.search("title|label|name|file", key) else plain(value)
+
+    return {key: entry(key, value) for key, value in table.items()}
+
+
+def _written_parameters(
+    given: Mapping[str, Any], values: Mapping[str, tuple[Any, ...]], labels: Mapping[Source, str]
+) -> dict[str, Any]:
+    """Ranges stay ranges, so that a long axis takes one line."""
+    written = {}
+    for name, value in given.items():
+        own = [labels[item] if isinstance(item, Source) else item for item in values[name]]
+        is_range = isinstance(value, Mapping) and name != "dataset"
+        written[name] = dict(value) if is_range else own[0] if len(own) == 1 else own
+    return written
+
+
+def _as_json(document: dict[str, Any]) -> dict[str, Any]:
+    text = json.dumps(document, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return dict(json.loads(text, parse_constant=lambda word: str(float(word))))

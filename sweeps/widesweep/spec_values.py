@@ -1,0 +1,102 @@
+"""The value of one parameter in a spec: a scalar, a list or a range."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError
+
+from widesweep.limits import MAX_AXIS_LENGTH, MAX_LIST_LENGTH
+from widesweep_pipeline.errors import InputError, suggest
+from widesweep_pipeline.parameters.rules import Parameter, rounded
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+_End = Annotated[FiniteFloat, BeforeValidator(_plain)]
+_Ends = Annotated[tuple[_End, _End] | None, BeforeValidator(_plain)]
+
+
+class _Range(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    log: _Ends = None
+    linear: _Ends = None
+    num: Annotated[int, BeforeValidator(_plain), Field(ge=1)]
+
+
+def is_many(value: Any) -> bool:
+    is_array = hasattr(value, "__array__") and np.ndim(value) > 0
+    return is_array or isinstance(value, list | tuple | range | set | frozenset | Mapping)
+
+
+def clean_list(rule: Parameter, value: Any) -> Any:
+    """The one value of a parameter such as `times`."""
+    if isinstance(value, set | frozenset) and not rule.increasing:
+        raise InputError(f"{rule.name} = {value}: its order matters, so it must be a list.")
+    return rule.clean(_items(rule, value, MAX_LIST_LENGTH) if is_many(value) else value)
+
+
+def clean_axis(rule: Parameter, value: Any) -> tuple[Any, ...]:
+    """Distinct and sorted. Values that round to the same number are one."""
+    items = _items(rule, value, MAX_AXIS_LENGTH)
+    if not items:
+        raise InputError(f"{rule.name} = []: an axis needs at least one value.")
+    is_spaced = isinstance(value, Mapping) or (isinstance(value, range) and rule.kind == "int")
+    if is_spaced:  # its ends vouch for the rest, which matters for a long one
+        rule.clean(items[0]), rule.clean(items[-1])
+    cleaned = set(items if is_spaced else map(rule.clean, items))
+    if len({isinstance(item, str) for item in cleaned}) > 1:
+        raise InputError(
+            f'{rule.name} = {items}: "auto" and numbers cannot lie on one axis. '
+            "Use a store for each."
+        )
+    return tuple(sorted(cleaned))
+
+
+def _items(rule: Parameter, value: Any, limit: int) -> list[Any]:
+    if isinstance(value, Mapping):
+        return _spaced(rule, value, limit)
+    _check_length(rule, len(value), limit)
+    return list(np.asarray(value).tolist() if hasattr(value, "__array__") else value)
+
+
+def _check_length(rule: Parameter, length: int, limit: int) -> None:
+    if length > limit:
+        raise InputError(f"{rule.name} has {length:,} values, but the limit is {limit:,}.")
+
+
+def _spaced(rule: Parameter, table: Mapping[str, Any], limit: int) -> list[Any]:
+    shown = f"{rule.name} = {dict(table)}"
+    form = "A range is { log = [first, last], num = n } or { linear = [first, last], num = n }."
+    if rule.kind not in ("float", "int"):
+        raise InputError(f"{shown}: only numbers can have a range. Give a list.")
+    for key in table:
+        if key not in _Range.model_fields:
+            advice = suggest(key, _Range.model_fields)
+            raise InputError(f"{shown}: {key!r} is unknown. {advice} {form}")
+    try:
+        spacing = _Range.model_validate(dict(table))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{shown}: {problem['loc'][0]}: {problem['msg']}. {form}") from None
+    ends = spacing.log or spacing.linear
+    if ends is None or (spacing.log and spacing.linear):
+        raise InputError(f"{shown}: it needs either log or linear. {form}")
+    if spacing.log and min(ends) <= 0:
+        raise InputError(f"{shown}: log takes the values at the ends, which must be above 0.")
+    if not math.isfinite(ends[1] - ends[0]):
+        raise InputError(f"{shown}: its length must be finite.")
+    _check_length(rule, spacing.num, limit)
+    values = (np.geomspace if spacing.log else np.linspace)(*ends, spacing.num)
+    if spacing.linear:  # so that a range through zero holds 0, not 1e-17
+        values[1:-1][np.abs(values[1:-1]) < 1e-14 * max(map(abs, ends))] = 0.0
+    if rule.kind == "int":
+        for end in ends:
+            rule.clean(end)
+        return list(dict.fromkeys(map(int, np.floor(np.round(values, 9) + 0.5).tolist())))
+    return list(dict.fromkeys(map(rounded, values.tolist())))
