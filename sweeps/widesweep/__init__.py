@@ -8,6 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widesweep.report import write_report
+    from widesweep.refinement import refine
+    from widesweep_pipeline.errors import NoSolution
+    from widesweep_pipeline.estimators.weights import Observable
+    from widesweep_pipeline.outputs import Output
+    from widesweep.extend import with_observables
+    from widesweep.extend import make_method
+    from widesweep.boundaries import boundary
     from widesweep.comparison import compare, extrapolate
     from widesweep.plots.figures import phase_diagram, plot
     from widesweep.queries import query
@@ -17,7 +25,7 @@ if TYPE_CHECKING:
     from widesweep.single import kernel, solve
     from widesweep_pipeline.errors import InputError
 
-__all__ = [
+__all__ = ["write_report", "refine", "NoSolution", "Observable", "Output", "with_observables", "make_method", "boundary", 
     "InputError",
     "compare",
     "extrapolate",
@@ -33,16 +41,24 @@ __all__ = [
 
 _HOMES = {
     "InputError": "widesweep_pipeline.errors:InputError",
+    "NoSolution": "widesweep_pipeline.errors:NoSolution",
+    "Observable": "widesweep_pipeline.estimators.weights:Observable",
+    "Output": "widesweep_pipeline.outputs:Output",
+    "boundary": "widesweep.boundaries:boundary",
     "compare": "widesweep.comparison:compare",
     "extrapolate": "widesweep.comparison:extrapolate",
     "kernel": "widesweep.single:kernel",
+    "make_method": "widesweep.extend:make_method",
     "open": "widesweep.results:open_store",
     "phase_diagram": "widesweep.plots.figures:phase_diagram",
     "plot": "widesweep.plots.figures:plot",
     "query": "widesweep.queries:query",
+    "refine": "widesweep.refinement:refine",
     "run": "widesweep.runner:run",
     "select": "widesweep.selection:select",
     "solve": "widesweep.single:solve",
+    "with_observables": "widesweep.extend:with_observables",
+    "write_report": "widesweep.report:write_report",
 }
 
 if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name

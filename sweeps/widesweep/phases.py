@@ -55,6 +55,12 @@ def phase_rule(
     return cuts, [f"{word} ({rule})" for word, rule in zip(words, rules, strict=False)] or rules
 
 
+def boundary_level(name: str, level: float | None) -> float:
+    if level is None and name not in USUAL_PHASES:
+        raise InputError(f"A boundary of {name} needs a `level`.")
+    return USUAL_PHASES[name][0] if level is None else level
+
+
 def cut(quantity: Quantity, thresholds: Sequence[float] = (), labels: Sequence[str] = ()) -> Phases:
     cuts, names = phase_rule(quantity.name, thresholds, labels)
     offsets = quantity.value - xr.DataArray(cuts, dims="threshold")

@@ -22,7 +22,7 @@ from widesweep.quantity import (
     outputs_of,
     sources_of,
 )
-from widesweep.selection import check_names, narrow
+from widesweep.selection import check_names, narrow, show
 from widesweep_pipeline.errors import InputError
 
 FORMATS = ("csv", "json", "parquet")
@@ -110,6 +110,27 @@ def _verdicts(quantities: Sequence[Quantity]) -> dict[str, xr.DataArray]:
         "converged": stacked["converged"].all("output"),
         "status": averaging.worst_status(stacked["status"], ["output"]),
     }
+
+
+def boundary_table(crossings: xr.DataArray) -> pd.DataFrame:
+    columns = [str(crossings.name), "uncertainty", "lower", "upper", "crossings"]
+    frame = crossings.expand_dims("row").to_dataframe().reset_index()
+    return frame[[*crossings.dims, *columns]]
+
+
+def as_text(frame: pd.DataFrame) -> tuple[list[list[str]], set[int]]:
+    """The header and the rows as words, and which columns hold numbers."""
+
+    def word(name: str, cell: Any) -> str:
+        if pd.isna(cell):
+            return "-"
+        if isinstance(cell, float):
+            return f"{cell:.2g}" if name.endswith(("_sem", "uncertainty")) else f"{cell:.6g}"
+        return " ".join(show(cell).split())
+
+    rows = [list(map(word, frame.columns, row)) for row in frame.itertuples(index=False)]
+    numbers = {index for index, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"}
+    return [list(frame.columns), *rows], numbers
 
 
 def encode(frame: pd.DataFrame, form: str) -> bytes:

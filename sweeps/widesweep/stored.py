@@ -16,8 +16,20 @@ def figure_folder(store: str) -> Path:
 
 
 def specs(tree: xr.DataTree) -> list[dict[str, Any]]:
-    found = json.loads(tree.attrs.get("specs", "[]"))
-    return list(found)
+    return list(json.loads(tree.attrs.get("specs", "[]")))
+
+
+def provenance(tree: xr.DataTree) -> dict[str, str]:
+    """The software, the data and the result versions behind the numbers."""
+    facts = {}
+    for number, versions in enumerate(json.loads(tree.attrs.get("all_versions", "[]")), 1):
+        name = "Software" if number == 1 else f"Software ({number})"
+        facts[name] = ", ".join(f"{package} {version}" for package, version in versions.items())
+    for label, digest in json.loads(tree.attrs.get("data", "{}")).items():
+        facts[f"Data {label}"] = f"content hash {digest}"
+    for method, data in sources_of(tree).items():
+        facts[f"Method {method}"] = f"result version {data.attrs.get('version', 'unknown')}"
+    return facts
 
 
 def plot_tables(tree: xr.DataTree) -> list[dict[str, Any]]:

@@ -5,9 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from widesweep.cli.output import INTERRUPTED, complain, printable, table
+from widesweep.cli.output import StoreArgument as Store
 from widesweep_pipeline.errors import InputError
 
-Store = Annotated[str, typer.Argument(help="The store: a path or an s3:// URL.")]
+_MOST_PRINTED_ROWS = 500
+
 Variables = Annotated[
     list[str] | None,
     typer.Argument(help="METHOD/OUTPUT, or OUTPUT for every method that has it."),
@@ -26,7 +29,7 @@ Average = Annotated[list[str] | None, _text("An axis to average over. Repeatable
 
 
 def register(app: typer.Typer) -> None:
-    for command in (plot,):
+    for command in (plot, query, refine, report):
         app.command()(command)
 
 
@@ -87,7 +90,9 @@ def plot(
         if keys or output:
             raise InputError("Name the output to draw, as in langevin/test_loss.")
         tree = open_store(store)
-        paths = draw_plot_tables(tree, [table | formats for table in plot_tables(tree)], folder)
+        if not plot_tables(tree):
+            raise InputError("No output varies over an axis, so there is nothing to draw.")
+        paths = draw_plot_tables(tree, [each | formats for each in plot_tables(tree)], folder)
     else:
         request = read_request(keys | formats)
         figure, _ = draw(open_store(store), request)
@@ -98,3 +103,93 @@ def plot(
             save(figure, path, path.suffix.lower().removeprefix("."))
     for path in paths:
         print(path)
+
+
+def query(
+    store: Store,
+    variable: Variables = None,
+    select: Select = None,
+    average: Average = None,
+    form: Annotated[str | None, _text("Print csv or json in place of a table.", "--format")] = None,
+    output: Annotated[
+        Path | None, _text("A .csv, .json or .parquet file to write.", "--output", "-o")
+    ] = None,
+) -> None:
+    """List outputs, one row per cell. With none named, the losses of every method."""
+    from widesweep import queries
+    from widesweep.results import open_store
+    from widesweep.selection import parse_choices
+
+    if form not in (None, *queries.FORMATS):
+        raise InputError(f"--format {form}: choose from {', '.join(queries.FORMATS)}.")
+    if form == "parquet" and not output:
+        raise InputError("Parquet is not text. Name a file with --output.")
+    choices = parse_choices(select or [])
+    frame = queries.table(open_store(store), _split(variable), choices, _split(average))
+    if output:
+        queries.write(frame, output, form)
+        print(output)
+    elif form:
+        print(printable(queries.encode(frame, form).decode()), end="")
+    else:
+        _print_table(frame)
+
+
+def _print_table(frame: Any) -> None:
+    from widesweep.queries import as_text
+
+    rows, numbers = as_text(frame.head(_MOST_PRINTED_ROWS))
+    print(printable(table(rows, numbers)))
+    if len(frame) > _MOST_PRINTED_ROWS:
+        complain(f"... {len(frame):,} rows in all. Select fewer, or use --output or --format csv.")
+
+
+def refine(
+    store: Store,
+    variable: Annotated[str, typer.Argument(help="METHOD/OUTPUT.")],
+    along: Annotated[str, _text("The axis that gets more points.")],
+    level: Annotated[float, _text("The output's value on the boundary.")],
+    resolution: Annotated[float, typer.Option(help="Relative: 0.01 is 1% of the value.")] = 0.01,
+    select: Select = None,
+    scale: Annotated[str, typer.Option(help="Halve in log or linear space.")] = "auto",
+    workers: Annotated[int | None, _text("Local processes; by default one per core.")] = None,
+    scheduler: Annotated[str | None, _text("A Dask scheduler's address or file.")] = None,
+    tls_ca_file: Annotated[Path | None, _text("The cluster's certificate authority.")] = None,
+    tls_cert: Annotated[Path | None, _text("This client's certificate.")] = None,
+    tls_key: Annotated[Path | None, _text("This client's private key.")] = None,
+) -> None:
+    """Add points only where an output crosses a level, and list the boundary."""
+    from widesweep.boundaries import boundary
+    from widesweep.cluster import Tls
+    from widesweep.queries import boundary_table
+    from widesweep.refinement import Target, bisect
+    from widesweep.selection import parse_choices
+
+    choices = parse_choices(select or [])
+    target = Target(variable, along, level, resolution, choices, scale)
+    tls = Tls(tls_ca_file, tls_cert, tls_key)
+    try:
+        tree, found, added = bisect(store, target, workers=workers, scheduler=scheduler, tls=tls)
+    except KeyboardInterrupt:
+        complain("Interrupted. What was finished is kept: refine again to go on.")
+        raise typer.Exit(INTERRUPTED) from None
+    crossings = boundary(tree, variable, along=along, level=level, select=choices, scale=scale)
+    _print_table(boundary_table(crossings))
+    print(f"Added {added:,} points. Crossings bracketed to {resolution:g}: {found.resolved:,}.")
+    for shortfall in found.shortfalls():
+        complain(shortfall)
+
+
+def report(
+    store: Store,
+    output: Annotated[
+        Path | None, _text("The page; by default beside the store.", "--output", "-o")
+    ] = None,
+) -> None:
+    """Write one HTML page: progress, failures, figures, comparisons, spec and provenance."""
+    from widesweep.report import write_report
+    from widesweep.results import open_store
+    from widesweep.stored import figure_folder
+
+    name = Path(store).stem or Path(store).resolve().stem
+    print(write_report(open_store(store), output or figure_folder(store) / f"{name}.html"))

@@ -49,16 +49,8 @@ def gather(results: Results, request: Request, boundary: xr.DataArray | None = N
     elif request.boundary:
         lines = load(sources, request.boundary, request.select)
     return replace(
-        content, boundaries=[(_reduce(line, request), _level(line, request)) for line in lines]
+        content, boundaries=[(_reduce(line, request), phases.boundary_level(line.name, request.level)) for line in lines]
     )
-
-
-def _level(line: Quantity, request: Request) -> float:
-    if request.level is not None:
-        return request.level
-    if line.name not in phases.USUAL_PHASES:
-        raise InputError(f"The boundary of {line.path} needs a `level`.")
-    return phases.USUAL_PHASES[line.name][0]
 
 
 def _check_places(quantities: Sequence[Quantity], request: Request) -> None:

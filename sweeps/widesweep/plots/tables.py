@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from widesweep.phases import phase_rule
+from widesweep.phases import boundary_level, phase_rule
 from widesweep.plots.request import Request, read_request
 from widesweep.quantity import POSITIONS, SEEDS, find_outputs
 from widesweep.selection import narrow, not_among
@@ -22,12 +22,14 @@ Table = Mapping[str, Any]
 Axes = Mapping[str, Mapping[str, Sequence[Any]]]
 
 _SIZES = ("width", "n_train", "input_dim")
+_TIMES = ("time", "time2", "lag")
+_SIZE_AXES = ("N", "P", "d", "beta", "P_over_d", "P_over_N")
 
 
 def check_plot_tables(
     tables: Iterable[Table], methods: Iterable["str | Method"], axes: Axes | None = None
 ) -> None:
-    """Refuse a table that could not be drawn. `axes` holds each method's swept values."""
+    """Refuse a table that could not be drawn. `axes` has each method's swept values and times."""
     from widesweep_pipeline.registry import find_method
 
     found = {method.name: method for method in map(find_method, methods)}
@@ -49,24 +51,38 @@ def _check(request: Request, methods: Mapping[str, "Method"], axes: Axes) -> Non
     if reference := request.reference:
         paths = [reference if "/" in reference else f"{reference}/{name}" for _, name in used]
         used += find_outputs(outputs, paths)
-    used += find_outputs(outputs, request.boundary)
+    for method, name in find_outputs(outputs, request.boundary):
+        boundary_level(name, request.level)
+        used.append((method, name))
 
     inner = [dim for method in methods.values() for each in method.outputs for dim in each.dims]
     known = dict.fromkeys([*known_parameters(methods.values()), *inner, *POSITIONS, *_SIZES])
     for name in (*request.placed, *request.select, *request.average):
         if name not in known:
-            swept = dict.fromkeys([*(axis for each in axes.values() for axis in each), *inner])
-            raise InputError(f"There is no axis {name!r}. {not_among(name, known, swept)}")
+            every = dict.fromkeys([*(axis for each in axes.values() for axis in each), *inner])
+            raise InputError(f"There is no axis {name!r}. {not_among(name, known, every)}")
+    swept = dict.fromkeys(axis for method, _ in used for axis in axes.get(method, {}))
+    for name in (request.x, request.y) if axes else ():
+        if name and name not in (*swept, *inner, *POSITIONS, *_SIZES):
+            raise InputError(f"{name!r} is not swept for these methods. {not_among(name, swept)}")
 
     covered = {*request.placed, *request.select, *request.average, *SEEDS}
     covered |= {POSITIONS[name] for name in covered & POSITIONS.keys()}
     if request.reference and request.compare == "rmse":
         covered |= SAMPLE_DIMS
     for method, name in used:
-        coords = {axis: np.array(values) for axis, values in axes.get(method, {}).items()}
+        dims = getattr(methods[method].outputs_by_name.get(name), "dims", ())
+        coords = {
+            axis: np.array(values)
+            for axis, values in axes.get(method, {}).items()
+            if axis in dims or axis not in _TIMES
+        }
         grid = narrow(xr.Dataset(coords=coords), request.select)
         loose = [str(dim) for dim, size in grid.sizes.items() if size > 1 and dim not in covered]
-        if loose and not covered.intersection(_SIZES):
+        if covered.intersection(_SIZES):  # which axis a size follows shows only in the results
+            loose = [axis for axis in loose if axis not in _SIZE_AXES]
+        loose += [dim for dim in dims if dim not in (*covered, *coords, *_TIMES)]
+        if loose:
             raise InputError(
                 f"{method}/{name} also varies over {', '.join(loose)}. "
                 "Name it in select, average, row, col or hue."

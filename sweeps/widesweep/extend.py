@@ -1,0 +1,122 @@
+"""A user's own theory or observable, without editing the package."""
+
+import importlib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from widesweep_pipeline.arrays import Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.errors import InputError, suggest
+from widesweep_pipeline.estimators.weights import Observable
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.outputs import MEAN_PREDICTOR, Output, declare
+from widesweep_pipeline.parameters.point import Point
+from widesweep_pipeline.parameters.rules import Parameter
+from widesweep_pipeline.registry import built_in_methods, known_parameters
+
+_SIMULATIONS = ("langevin", "equilibrium")
+_RESERVED = ("status", "error", "seconds", "width", "n_train", "input_dim")
+
+
+def make_method(
+    name: str,
+    compute: Callable[[Point, Dataset], Values],
+    *,
+    reads: Sequence[str],
+    outputs: Sequence[str | Output],
+    parameters: Mapping[str, type] | None = None,
+    version: int = 1,
+) -> Method:
+    """A method of your own, for the `methods` of a spec and for `solve`.
+
+    `compute(point, data)` returns a dict of outputs, or raises `NoSolution`. `reads` lists the
+    attributes of `point` that it uses; it is computed once for all values of other parameters.
+    `outputs` are built-in names or `Output`s. With `f_train` and `f_test`, the losses come by
+    themselves; if it reads `times`, built-in outputs have `time` as their first dimension.
+    `parameters` adds parameters by name and type, which a spec must then give and can sweep.
+
+    A store knows a method by its name and version: raise `version` when its numbers change.
+    """
+    _check_name(name)
+    if not callable(compute):
+        raise InputError(f"compute must be a function of (point, data), not {compute!r}.")
+    reads = [reads] if isinstance(reads, str) else reads
+    outputs = [outputs] if isinstance(outputs, str | Output) else outputs
+    shared = [output for output in outputs if isinstance(output, str)]
+    if {"f_train", "f_test"} <= set(shared):
+        shared += [*MEAN_PREDICTOR, *(["test_variance"] if "var_test" in shared else [])]
+    built_in = {
+        output.name: output for method in built_in_methods().values() for output in method.outputs
+    }
+    declared: list[Output] = []
+    for output in dict.fromkeys(shared):
+        try:
+            declared += declare(output, over_time="times" in reads)
+        except KeyError:
+            advice = "" if output in built_in else suggest(output, built_in)
+            raise InputError(
+                f"{output!r} is not an output that methods share. Declare a new one with "
+                f"ws.Output(name, long_name). {advice if advice.startswith('Did') else ''}".strip()
+            ) from None
+    own = [output for output in outputs if not isinstance(output, str)]
+    options = [_parameter(key, kind) for key, kind in (parameters or {}).items()]
+    _check_new([each.name for each in (*own, *options)], [each.name for each in declared])
+    method = Method(
+        name=name,
+        summary=(compute.__doc__ or name).strip().splitlines()[0],
+        compute=compute,
+        reads=tuple(field for field in reads if field not in (parameters or {})),
+        outputs=(*declared, *own),
+        version=version,
+        options=tuple(options),
+    )
+    _ = method.rules  # refuses an unknown name in `reads` now, not on a worker
+    return method
+
+
+def with_observables(method: str, name: str, observables: Sequence[Observable]) -> Method:
+    """`langevin` or `equilibrium` under a new name, with your observables as further outputs.
+
+    Each is averaged over the networks, and comes with its standard error. A store knows the
+    method by its name: choose another when an observable changes.
+    """
+    if method not in _SIMULATIONS:
+        raise InputError(f"Observables need weights: {method!r} has none. Use {_SIMULATIONS}.")
+    _check_name(name)
+    observables = [observables] if isinstance(observables, Observable) else observables
+    if not observables or not all(isinstance(each, Observable) for each in observables):
+        raise InputError("observables must be a list of ws.Observable(name, long_name, function).")
+    new = [f"{each.name}{end}" for each in observables for end in ("", "_sem")]
+    _check_new(new, built_in_methods()[method].outputs_by_name)
+    module = importlib.import_module(f"widesweep_pipeline.methods.{method}")
+    built: Method = module.build(name, tuple(observables))
+    return built
+
+
+
+
+def _check_name(name: str) -> None:
+    _check_word(name)
+    if name.lower() in built_in_methods():
+        raise InputError(f"{name!r} is a built-in method. Give yours a name of its own.")
+
+
+def _check_word(name: str) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)):
+        raise InputError(f"{name!r}: a name has letters, digits and _, and starts with a letter.")
+
+
+def _check_new(names: Iterable[str], outputs: Iterable[str]) -> None:
+    """Names become folders of the store, and some file systems ignore case."""
+    taken = {name.lower() for name in (*outputs, *known_parameters(), *_RESERVED, "time", "lag")}
+    for name in names:
+        _check_word(name)
+        if name.lower() in taken:
+            raise InputError(f"The name {name!r} is taken by another output or parameter.")
+        taken.add(name.lower())
+
+
+def _parameter(name: str, kind: type) -> Parameter:
+    if kind not in (float, int, bool, str):
+        raise InputError(f"The type of {name} must be float, int, bool or str, not {kind!r}.")
+    return Parameter(name, kind.__name__, name)  # type: ignore[arg-type]

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import widesweep as ws
+from trees import method, noise, spoil
+
+
+def line(T, values):
+    return xr.DataArray(values, {"T": T}, ["T"])
+
+
+def test_log_axes_are_interpolated_in_the_logarithm():
+    axes = {"T": [0.01, 0.1, 1, 10], "P": [2, 30, 5000]}
+    data = method(axes, {"x": lambda grid: np.log(grid["T"] * grid["P"])})
+    found = ws.boundary(data["x"], along="T", level=0)
+    assert_allclose(found, [1 / 2, 1 / 30, np.nan])
+    assert_allclose(found["lower"], [0.1, 0.01, np.nan])
+    assert found["crossings"].values.tolist() == [1, 1, 0]
+    assert float(found["uncertainty"][0]) == pytest.approx(0.9 / np.sqrt(12))
+
+
+def test_linear_axes_and_steps_from_zero_are_interpolated_as_they_are():
+    assert ws.boundary(line([1, 2, 3, 4], [1, 2, 3, 4]), along="T", level=1.25) == 1.25
+    assert ws.boundary(line([0, 0.1, 1, 10], [0, 1, 2, 3]), along="T", level=0.5) == 0.05
+    assert ws.boundary(line([4, 3, 2, 1], [4, 3, 2, 1]), along="T", level=3) == 3
+
+
+def test_several_crossings_are_counted():
+    hill = line([1, 2, 3], [0, 1, 0])
+    first, last = (ws.boundary(hill, along="T", level=0.5, which=k) for k in ("first", "last"))
+    assert (first, last, first["crossings"]) == (1.5, 2.5, 2)
+
+
+def test_a_missing_point_widens_the_bracket():
+    data = spoil(method({"T": [1.0, 2.0, 3.0, 4.0]}, {"x": lambda grid: grid["T"]}), 2, T=2.0)
+    found = ws.boundary(data.assign(converged=data["T"] != 3), "x", along="T", level=2.5)
+    assert (found, found["lower"], found["upper"], found["converged"]) == (2.5, 1, 3, False)
+
+
+def test_the_error_matches_the_scatter_of_noisy_crossings():
+    axes = {"trial": np.arange(3000), "T": np.geomspace(0.1, 10, 5)}
+    data = method(axes, {"x": lambda grid: np.log(grid["T"] / 1.5), "x_sem": lambda _: 0.03})
+    data["x"] = data["x"] + noise(data["x"], 0.03)
+    found = ws.boundary(data, along="T", level=0)
+    z = (found - 1.5) / found["sem"]
+    assert float(np.sqrt((z**2).mean())) == pytest.approx(1, abs=4 / np.sqrt(2 * 3000))
+    xr.testing.assert_allclose(found, ws.boundary(data["x"], along="T", level=0, error=data["x_sem"]))
+
+
+def test_a_boundary_needs_a_numeric_axis():
+    with pytest.raises(ws.InputError, match="There are: T"):
+        ws.boundary(line([1, 2], [0, 1]), along="P", level=0.5)
+    with pytest.raises(ws.InputError, match="holds labels"):
+        ws.boundary(line(["a", "b"], [0, 1]), along="T", level=0.5)
