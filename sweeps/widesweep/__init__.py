@@ -8,35 +8,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from widesweep.report import write_report
-    from widesweep.refinement import refine
-    from widesweep_pipeline.errors import NoSolution
-    from widesweep_pipeline.estimators.weights import Observable
-    from widesweep_pipeline.outputs import Output
-    from widesweep.extend import with_observables
-    from widesweep.extend import make_method
     from widesweep.boundaries import boundary
     from widesweep.comparison import compare, extrapolate
+    from widesweep.extend import make_method, with_observables
     from widesweep.plots.figures import phase_diagram, plot
     from widesweep.queries import query
+    from widesweep.refinement import refine
+    from widesweep.report import write_report
     from widesweep.results import open_store as open
     from widesweep.runner import run
     from widesweep.selection import select
     from widesweep.single import kernel, solve
-    from widesweep_pipeline.errors import InputError
+    from widesweep_pipeline.errors import InputError, NoSolution
+    from widesweep_pipeline.estimators.weights import Observable
+    from widesweep_pipeline.outputs import Output
 
-__all__ = ["write_report", "refine", "NoSolution", "Observable", "Output", "with_observables", "make_method", "boundary", 
+__all__ = [
     "InputError",
+    "NoSolution",
+    "Observable",
+    "Output",
+    "boundary",
     "compare",
     "extrapolate",
     "kernel",
+    "make_method",
     "open",
     "phase_diagram",
     "plot",
     "query",
+    "refine",
     "run",
     "select",
     "solve",
+    "with_observables",
+    "write_report",
 ]
 
 _HOMES = {

@@ -14,7 +14,6 @@ from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.errors import InputError
 
 
-
 def boundary(
     results: Results,
     variable: str | None = None,

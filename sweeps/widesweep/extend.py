@@ -60,7 +60,7 @@ def make_method(
             ) from None
     own = [output for output in outputs if not isinstance(output, str)]
     options = [_parameter(key, kind) for key, kind in (parameters or {}).items()]
-    _check_new([each.name for each in (*own, *options)], [each.name for each in declared])
+    _check_new([*(each.name for each in own), *(parameters or {})], [each.name for each in declared])
     method = Method(
         name=name,
         summary=(compute.__doc__ or name).strip().splitlines()[0],
@@ -91,8 +91,6 @@ def with_observables(method: str, name: str, observables: Sequence[Observable]) 
     module = importlib.import_module(f"widesweep_pipeline.methods.{method}")
     built: Method = module.build(name, tuple(observables))
     return built
-
-
 
 
 def _check_name(name: str) -> None:

@@ -119,18 +119,26 @@ def boundary_table(crossings: xr.DataArray) -> pd.DataFrame:
 
 
 def as_text(frame: pd.DataFrame) -> tuple[list[list[str]], set[int]]:
-    """The header and the rows as words, and which columns hold numbers."""
+    """The header and the rows as words, and which columns hold numbers.
 
-    def word(name: str, cell: Any) -> str:
+    To save width, an error stands beside its value, and one column has the fewest runs in a row.
+    """
+    counts = [name for name in frame if name.endswith("_count") and name[:-6] in frame]
+    if counts:
+        frame = frame.assign(runs=frame[counts].min(axis=1))
+    errors = [name for name in frame if name.endswith("_sem") and name[:-4] in frame]
+    names = [name for name in frame if name not in (*counts, *errors)]
+
+    def word(row: dict[str, Any], name: str) -> str:
+        cell, error = row[name], row.get(f"{name}_sem")
         if pd.isna(cell):
             return "-"
-        if isinstance(cell, float):
-            return f"{cell:.2g}" if name.endswith(("_sem", "uncertainty")) else f"{cell:.6g}"
-        return " ".join(show(cell).split())
+        if not isinstance(cell, float):
+            return " ".join(show(cell).split())
+        return f"{cell:.6g}" if pd.isna(error) else f"{cell:.5g} +- {error:.2g}"
 
-    rows = [list(map(word, frame.columns, row)) for row in frame.itertuples(index=False)]
-    numbers = {index for index, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"}
-    return [list(frame.columns), *rows], numbers
+    rows = [[word(row, name) for name in names] for row in frame.to_dict("records")]
+    return [names, *rows], {k for k, name in enumerate(names) if frame[name].dtype.kind in "iuf"}
 
 
 def encode(frame: pd.DataFrame, form: str) -> bytes:

@@ -16,8 +16,8 @@ from widesweep.results import open_store
 from widesweep.runner import run_points
 from widesweep.selection import show_all
 from widesweep_pipeline.errors import InputError
-from widesweep_pipeline.parameters.rules import rounded
 from widesweep_pipeline.method import Method
+from widesweep_pipeline.parameters.rules import rounded
 from widesweep_pipeline.registry import built_in_methods
 from widesweep_storage.store import Location
 
@@ -104,15 +104,15 @@ def survey(tree: xr.DataTree, target: Target) -> Survey:
         elif middle in x and not np.isin(status[*line, x.index(middle)], _OPEN).any():
             found.blocked += 1
         else:  # with the seeds that the points on either side have
-            asked = (status[*line, lower] != NOT_REQUESTED) | (status[*line, upper] != NOT_REQUESTED)
+            asked = (status[*line, lower] != NOT_REQUESTED) | (
+                status[*line, upper] != NOT_REQUESTED
+            )
             runs = itertools.product(*(raw.data[axis].values.tolist() for axis in seeds))
             found.cells += [
                 place | {along: middle} | dict(zip(seeds, run, strict=True))
                 for run in itertools.compress(runs, np.ravel(asked))
             ]
     return found
-
-
 
 
 def _middle(low: float, high: float, in_logs: bool) -> float:
@@ -135,7 +135,7 @@ def bisect(
     while (found := survey(tree, target)).cells and found.cells != previous:
         if method is None and found.method not in built_in_methods():
             raise InputError(
-                f"{found.method} is not built in. Refine it from Python: ws.refine(..., method=...)."
+                f"{found.method} is not built in. Pass it to ws.refine as `method`."
             )
         if method is not None and method.name != found.method:
             raise InputError(f"method is {method.name}, but the variable is {found.method}'s.")

@@ -12,7 +12,7 @@ import xarray as xr
 from distributed import Client
 
 from widesweep.errors import store_refusals
-from widesweep.plan import Cells, Plan, plan_method, plan_spec
+from widesweep.plan import Cells, Plan, inner_labels, plan_method, plan_spec
 from widesweep.plan_store import key_of
 from widesweep.results import open_store
 from widesweep.runner_session import Options, Outcome, execute
@@ -139,6 +139,9 @@ def checked_plans(spec: Spec, options: Options) -> list[Plan]:
             }
             for plan in plans
         }
+        for plan in plans:
+            inner = inner_labels(plan.implied | plan.given)
+            axes[plan.method.name] |= {dim: list(values) for dim, (_, values) in inner.items()}
         check_plot_tables(spec.plots, spec.methods, axes)
     return plans
 

@@ -1,18 +1,27 @@
 """What a store says about itself: its specs, and the figures that suit it."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from widesweep.quantity import SEEDS, sources_of
+from widesweep.quantity import DONE, SEEDS, sources_of
 
 _USUAL_OUTPUTS = ("test_loss", "learned_fraction")
 
 
+def beside(store: str, ending: str) -> Path:
+    """A path named after the store: next to it, or in the working directory if it is remote."""
+    path = Path(os.path.abspath(Path(store.removeprefix("file://")).expanduser()))
+    name = re.sub(r"\.(zarr|nc)$", "", path.name) + ending
+    return Path(name) if store.startswith("s3://") else path.with_name(name)
+
+
 def figure_folder(store: str) -> Path:
-    return Path() if "://" in store else Path(store).absolute().parent
+    return beside(store, "-figures")
 
 
 def specs(tree: xr.DataTree) -> list[dict[str, Any]]:
@@ -42,7 +51,7 @@ def plot_tables(tree: xr.DataTree) -> list[dict[str, Any]]:
 
 
 def first_look(method: str, data: xr.Dataset) -> dict[str, Any] | None:
-    """The method's main output over its longest axes, at the last value of the others."""
+    """The method's main output over its longest axes, where the others have most results."""
     scalars = [str(name) for name in data if set(data[name].dims) <= {*data["status"].dims, "time"}]
     numbers = [name for name in scalars if data[name].dtype.kind == "f" and name != "seconds"]
     usual = [name for name in _USUAL_OUTPUTS if name in numbers and data[name].notnull().any()]
@@ -50,11 +59,17 @@ def first_look(method: str, data: xr.Dataset) -> dict[str, Any] | None:
     if name is None:
         return None
     axes = [str(dim) for dim in data[name].dims if dim not in SEEDS and data.sizes[dim] > 1]
-    axes.sort(key=lambda dim: (dim == "time", -data.sizes[dim]))
-    placed = dict(zip(("x", "y"), axes, strict=False))
-    if not placed:
+    axes.sort(key=lambda dim: (dim == "time", -data.sizes[dim], dim not in ("T", "P")))
+    if not axes:
         return None
-    if placed.get("y") == "time":
-        placed = {"x": "time", "hue": placed["x"]}
-    select = dict.fromkeys(axes[2:], "last")
+    shown = sorted(axes[:2], key=lambda dim: (dim != "time", dim == "T"))
+    placed = dict(zip(("x", "hue" if "time" in shown else "y"), shown, strict=False))
+    select: dict[str, Any] = {}
+    done = data["status"] == DONE
+    for dim in axes[2:]:
+        select[dim] = "last"
+        if dim in done.dims:
+            counts = done.sum([other for other in done.dims if other != dim]).values
+            index = len(counts) - 1 - int(counts[::-1].argmax())
+            select[dim], done = data[dim].values.tolist()[index], done.isel({dim: index})
     return {"variable": f"{method}/{name}", **placed, "select": select, "name": f"{method}-{name}"}

@@ -41,7 +41,9 @@ def test_pending_seeds_are_left_out_and_lost_ones_flag_the_mean():
         assert (int(found["status"]), bool(found["converged"])) == (1, converged)
 
 
-@pytest.mark.parametrize(("statuses", "worst"), [((0, 2), 2), ((6, 0), 0), ((6, 6), 6), ((5, 2), 5)])
+@pytest.mark.parametrize(
+    ("statuses", "worst"), [((0, 2), 2), ((6, 0), 0), ((6, 6), 6), ((5, 2), 5)]
+)
 def test_a_mean_of_nothing_has_the_worst_status(statuses, worst):
     data = runs([1.0, 2.0], [0.1, 0.1])
     found = ws.query(spoil(spoil(data, statuses[0], seed=0), statuses[1], seed=1), average="seed")
@@ -66,5 +68,7 @@ def test_a_mean_over_a_parameter_needs_every_value():
 
 
 def test_a_mean_over_samples_skips_padding_and_allows_for_correlation():
-    found = ws.query(runs([1, 5, np.nan], [0.3, 0.5, np.nan], "train_sample"), average="train_sample")
+    found = ws.query(
+        runs([1, 5, np.nan], [0.3, 0.5, np.nan], "train_sample"), average="train_sample"
+    )
     assert (float(found["x"]), float(found["x_sem"])) == pytest.approx((3, 0.4))

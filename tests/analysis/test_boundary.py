@@ -46,7 +46,9 @@ def test_the_error_matches_the_scatter_of_noisy_crossings():
     found = ws.boundary(data, along="T", level=0)
     z = (found - 1.5) / found["sem"]
     assert float(np.sqrt((z**2).mean())) == pytest.approx(1, abs=4 / np.sqrt(2 * 3000))
-    xr.testing.assert_allclose(found, ws.boundary(data["x"], along="T", level=0, error=data["x_sem"]))
+    xr.testing.assert_allclose(
+        found, ws.boundary(data["x"], along="T", level=0, error=data["x_sem"])
+    )
 
 
 def test_a_boundary_needs_a_numeric_axis():

@@ -89,7 +89,9 @@ def test_the_closest_theory_wins_unless_it_is_too_far_or_a_rival_is_pending(resu
 
 def widths(axis, count):
     axes = {axis: np.arange(count), "N": [32, 64, 128, 512]}
-    return method(axes, {"x": lambda grid: 2 + 30 / grid["N"], "x_sem": lambda g: 1 / g["N"] ** 0.5})
+    return method(
+        axes, {"x": lambda grid: 2 + 30 / grid["N"], "x_sem": lambda g: 1 / g["N"] ** 0.5}
+    )
 
 
 def test_the_fit_in_one_over_n_has_honest_errors():

@@ -37,7 +37,9 @@ def mesh(ax):
 
 def marked(ax, label):
     """The (x, y) of the grid's cells that carry a mark."""
-    paths = [path for each in ax.collections if each.get_gid() == label for path in each.get_paths()]
+    paths = [
+        path for each in ax.collections if each.get_gid() == label for path in each.get_paths()
+    ]
     cells = [(P, T) for P in GRID["P"] for T in GRID["T"]]
     return [cell for cell in cells if any(path.contains_point(cell) for path in paths)]
 
@@ -73,7 +75,9 @@ def test_each_kind_of_missing_cell_has_its_own_mark_and_no_colour(plane):
     for status, (P, T) in zip((0, 2, 5), cells.values(), strict=True):
         plane = spoil(plane, status, P=P, T=T)
     plane["learned_fraction"].loc[{"P": 2, "T": 0.01}] = 0  # a fill value must not show
-    plane = plane.assign_coords(converged=(plane["P"] + plane["T"] != 4.03) & (plane["status"] == 1))
+    plane = plane.assign_coords(
+        converged=(plane["P"] + plane["T"] != 4.03) & (plane["status"] == 1)
+    )
     ax = ws.phase_diagram(plane["learned_fraction"], **PLANE)
     for label, cell in (cells | {"not converged": (4, 0.03)}).items():
         assert marked(ax, label) == [cell]
@@ -90,7 +94,9 @@ def test_a_sweep_with_nothing_finished_still_draws(plane, keys):
 
 def test_methods_and_facets_share_one_colour_scale(results):
     variables = ["langevin/test_loss", "nngp/test_loss"]
-    axes = ws.phase_diagram(results, variables, **PLANE, row="gamma", col="seed", select={"time": 1})
+    axes = ws.phase_diagram(
+        results, variables, **PLANE, row="gamma", col="seed", select={"time": 1}
+    )
     assert len(axes) == 2 * 2 * 3
     assert len({id(mesh(ax).norm) for ax in axes}) == 1
     assert axes[7].get_title() == "langevin,  γ = 1,  seed = 1"
@@ -134,7 +140,9 @@ def test_a_boundary_is_drawn_where_the_theory_crosses_its_level(plane):
 
 def test_curves_show_simulation_theory_and_limit(results):
     chosen = {"P": 16, "gamma": 1, "T": [0.1, 1]}
-    loss, variance = ws.plot(results, ["test_loss", "test_variance"], x="time", hue="T", select=chosen).axes
+    loss, variance = ws.plot(
+        results, ["test_loss", "test_variance"], x="time", hue="T", select=chosen
+    ).axes
     assert (loss.get_xscale(), variance.get_ylabel()) == ("log", "test variance")
     mean = ws.query(results, "langevin/test_loss", select=chosen | {"T": 1}, average="seed")
     assert_allclose(lines(loss, "langevin/test_loss")[1].get_ydata(), mean["test_loss"])

@@ -189,7 +189,6 @@ def report(
     """Write one HTML page: progress, failures, figures, comparisons, spec and provenance."""
     from widesweep.report import write_report
     from widesweep.results import open_store
-    from widesweep.stored import figure_folder
+    from widesweep.stored import beside
 
-    name = Path(store).stem or Path(store).resolve().stem
-    print(write_report(open_store(store), output or figure_folder(store) / f"{name}.html"))
+    print(write_report(open_store(store), output or beside(store, "-report.html")))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,7 +27,7 @@ def complain(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def table(rows: Sequence[Sequence[str]], numbers: range = range(0)) -> str:
+def table(rows: Sequence[Sequence[str]], numbers: Container[int] = ()) -> str:
     """The columns in `numbers` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -49,7 +49,11 @@ def gather(results: Results, request: Request, boundary: xr.DataArray | None = N
     elif request.boundary:
         lines = load(sources, request.boundary, request.select)
     return replace(
-        content, boundaries=[(_reduce(line, request), phases.boundary_level(line.name, request.level)) for line in lines]
+        content,
+        boundaries=[
+            (_reduce(line, request), phases.boundary_level(line.name, request.level))
+            for line in lines
+        ],
     )
 
 

@@ -62,8 +62,8 @@ def _check(request: Request, methods: Mapping[str, "Method"], axes: Axes) -> Non
             every = dict.fromkeys([*(axis for each in axes.values() for axis in each), *inner])
             raise InputError(f"There is no axis {name!r}. {not_among(name, known, every)}")
     swept = dict.fromkeys(axis for method, _ in used for axis in axes.get(method, {}))
-    for name in (request.x, request.y) if axes else ():
-        if name and name not in (*swept, *inner, *POSITIONS, *_SIZES):
+    for name in filter(None, (request.x, request.y)):
+        if axes and name not in (*swept, *inner, *POSITIONS, *_SIZES):
             raise InputError(f"{name!r} is not swept for these methods. {not_among(name, swept)}")
 
     covered = {*request.placed, *request.select, *request.average, *SEEDS}

@@ -44,7 +44,11 @@ def progress(method: str, data: xr.Dataset) -> Progress:
         int(doubtful.sum()),
         float(data["seconds"].sum()) if "seconds" in data else 0.0,
         {str(dim): show_all(data[dim].values) for dim in data["status"].dims},
-        {name: show(each.values) for name, each in fixed.items() if name not in ("status", "converged")},
+        {
+            name: show(each.values)
+            for name, each in fixed.items()
+            if name not in ("status", "converged")
+        },
     )
 
 

@@ -69,7 +69,7 @@ def _figure(tree: xr.DataTree, table: dict[str, Any]) -> dict[str, Any]:
         "caption": f"{', '.join(request.variable)}{over}{against}",
         "problem": "",
         "png": base64.b64encode(image.getvalue()).decode(),
-        "width": round(110 * figure.get_figwidth()),
+        "width": round(100 * figure.get_figwidth()),
     }
 
 

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import widesweep as ws
+
+DATA = {"P": 3, "d": 6, "P_test": 2}
+
+
+def shrunk(point, data):
+    if point.shrinkage > 1:
+        raise ws.NoSolution("Too much.")
+    return {"f_train": point.shrinkage * data.y, "f_test": 0 * data.y_test, "heat": point.T}
+
+
+def make(name="shrunk", **changes):
+    settings = {"reads": ["T"], "outputs": ["f_train", "f_test", ws.Output("heat", "the T")]}
+    return ws.make_method(name, shrunk, **settings | {"parameters": {"shrinkage": float}} | changes)
+
+
+def test_a_method_of_ones_own_gets_the_shared_outputs():
+    found = ws.solve(make(), T=2, shrinkage=0.25, **DATA)
+    assert (float(found["learned_fraction"]), float(found["heat"])) == pytest.approx((0.25, 2))
+    with pytest.warns(RuntimeWarning, match="no_solution. Too much"):
+        ws.solve(make(), T=2, shrinkage=2, **DATA)
+    with pytest.raises(ws.InputError, match=r"shrinkage.*required"):
+        ws.solve(make(), T=2, **DATA)
+
+
+def test_a_method_that_reads_times_runs_over_time():
+    def relaxing(point, data):
+        share = -np.expm1(-np.array(point.times))[:, None]
+        return {"f_train": share * data.y, "f_test": share * data.y_test}
+
+    own = ws.make_method("relaxing", relaxing, reads=["times"], outputs=["f_train", "f_test"])
+    found = ws.solve(own, times=[1, 2], **DATA)["learned_fraction"]
+    assert_allclose(found, 1 - np.exp(-found["time"]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"name": "NDK"}, "built-in method"),
+        ({"name": "a/b"}, "letters, digits"),
+        ({"reads": ["sigma_0"]}, "Did you mean 'sigma0'"),
+        ({"outputs": ["test_los"]}, "Did you mean 'test_loss'"),
+        ({"outputs": [ws.Output("t", "clashes with T")]}, "is taken"),
+        ({"parameters": {"gamma": float}}, "is taken"),
+        ({"parameters": {"mine": 0.5}}, "must be float"),
+    ],
+)
+def test_a_faulty_method_is_refused_where_it_is_made(changes, message):
+    with pytest.raises(ws.InputError, match=message):
+        make(**changes)
+
+
+@pytest.mark.parametrize("simulation", ["langevin", "equilibrium"])
+def test_an_observable_sees_the_weights_that_the_built_in_ones_do(simulation):
+    observables = [
+        ws.Observable(f"square_{layer}", "mean square", lambda W, data, k=layer: np.mean(W[k] ** 2))
+        for layer in (0, 1)
+    ]
+    own = ws.with_observables(simulation, "mine", observables)
+    found = ws.solve(own, T=0.5, N=8, times=[0.1, 1], tolerance=0.2, **DATA)
+    assert_allclose(found["square_1"], found["readout_norm"], rtol=1e-5)
+    assert_allclose(found["square_1_sem"], found["readout_norm_sem"], rtol=1e-3)
+    # The directions outside the span of the data are drawn anew, so this holds only on average.
+    gap = abs(found["square_0"] - found["weight_variance"].isel(layer=0))
+    assert (gap < 4.5 * found["square_0_sem"]).all()
+
+
+def test_observables_need_a_simulation_and_a_free_name():
+    observable = ws.Observable("test_loss", "taken", np.sum)
+    for simulation, message in (("ndk", "has none"), ("langevin", "is taken")):
+        with pytest.raises(ws.InputError, match=message):
+            ws.with_observables(simulation, "mine", [observable])
