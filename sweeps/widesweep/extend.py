@@ -60,7 +60,9 @@ def make_method(
             ) from None
     own = [output for output in outputs if not isinstance(output, str)]
     options = [_parameter(key, kind) for key, kind in (parameters or {}).items()]
-    _check_new([*(each.name for each in own), *(parameters or {})], [each.name for each in declared])
+    _check_new(
+        [*(each.name for each in own), *(parameters or {})], [each.name for each in declared]
+    )
     method = Method(
         name=name,
         summary=(compute.__doc__ or name).strip().splitlines()[0],

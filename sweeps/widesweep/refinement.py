@@ -134,9 +134,7 @@ def bisect(
     tree, added, previous = open_store(store), 0, None
     while (found := survey(tree, target)).cells and found.cells != previous:
         if method is None and found.method not in built_in_methods():
-            raise InputError(
-                f"{found.method} is not built in. Pass it to ws.refine as `method`."
-            )
+            raise InputError(f"{found.method} is not built in. Pass it to ws.refine as `method`.")
         if method is not None and method.name != found.method:
             raise InputError(f"method is {method.name}, but the variable is {found.method}'s.")
         tree = run_points(store, method or found.method, found.cells, client, **settings)

@@ -49,7 +49,7 @@ def test_every_format_holds_the_same_exact_numbers(store, command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["query", "nngp/loss"], "train_loss, test_loss"),
+        (["query", "nngp/loss"], "There are: bin_centre, discrepancy"),
         (["query", "ngp/test_loss"], "There are: nngp, ntk"),
         (["query", "-s", "T=0.5"], "T has: 0.01, 0.03162, 0.1"),
         (["query", "--average", "seeds"], "There is no axis 'seeds'"),
