@@ -74,10 +74,15 @@ def test_all_covariances_match_a_direct_solution_on_a_uniform_grid(activation, s
     assert_close(solve("ndk", **model).var_train, np.einsum("ttxx->tx", covariance)[:, :3], 2e-5)
 
 
-@pytest.mark.parametrize(("activation", "power"), [("relu", 0.5), ("erf", 1), ("linear", 1)])
-def test_the_gap_to_the_ntk_closes_at_the_predicted_rate(activation, power):
+@pytest.mark.parametrize(
+    ("activation", "power", "T"), [("relu", 0.5, 1e-7), ("erf", 1, 1e-3), ("linear", 1, 1e-3)]
+)
+def test_the_gap_to_the_ntk_closes_at_the_predicted_rate(activation, power, T):
     model = SMALL | {"activation": activation, "sigma0": 0.7, "times": [0.5, 3], "accuracy": 1e-6}
-    flow, warm, cold = solve("ntk", **model), *(solve("ndk", T=T, **model) for T in (1e-3, 1e-5))
+    flow, warm, cold = (
+        solve("ntk", **model),
+        *(solve("ndk", T=each, **model) for each in (T, T / 100)),
+    )
     for name in ("f_test", "var_test"):
         gaps = [np.abs(getattr(each, name) - getattr(flow, name)).max() for each in (warm, cold)]
         assert np.log(gaps[0] / gaps[1]) / np.log(100) == pytest.approx(power, abs=0.15)

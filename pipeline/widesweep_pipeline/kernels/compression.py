@@ -150,7 +150,7 @@ def _telling_entries(X_later: Array, X_earlier: Array) -> Array:
     every_row, chosen = np.arange(shape[0]), []
 
     def spread(order: Array, count: int) -> Array:
-        return np.take(order, np.unique(np.geomspace(1, len(order), count).astype(int)) - 1)
+        return np.asarray(order[np.unique(np.geomspace(1, len(order), count).astype(int)) - 1])
 
     extreme = [
         np.concatenate([spread(order, 4), spread(order[::-1], 4)])

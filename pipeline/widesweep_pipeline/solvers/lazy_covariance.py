@@ -21,7 +21,12 @@ from widesweep_pipeline.kernels.compression import CompressedKernel, Family
 from widesweep_pipeline.kernels.evaluate import kernel_diagonal, kernel_matrix
 from widesweep_pipeline.solvers.lazy_network import LazyNetwork
 from widesweep_pipeline.solvers.panels import Memory, Panels, edges_graded_twice
-from widesweep_pipeline.solvers.resolution import Resolution, first_order, until_agreement
+from widesweep_pipeline.solvers.resolution import (
+    Resolution,
+    first_order,
+    until_agreement,
+    variance_scale,
+)
 from widesweep_pipeline.solvers.volterra import integrate_reduced, march
 
 
@@ -149,7 +154,7 @@ class _Covariance:
     def _backward_panels(self, index: int, resolution: Resolution) -> Panels:
         network, prior = self.network, self.network.prior
         time, slow = network.times[index], prior.shortest_time(network.times[index])
-        first, earliest = 3e-2 * slow, time
+        first, earliest = 1e-2 * resolution.shrink * slow, time
         if self.two_time:
             first = min(first, 1e-3 * (time - (network.times[index - 1] if index else 0)))
             earliest = next(other for other in network.times if other > 0)
@@ -269,7 +274,8 @@ class _Covariance:
                 row[other] += self._lag_term(backward, earlier)
             for other in range(index):
                 covariance[other, index] = row[other].T
-        return {"covariance": covariance}
+        variance = np.einsum("ttxx->tx" if self.full else "ttx->tx", covariance)
+        return {"variance": variance, "covariance": covariance}
 
 
 def covariance_outputs(covariance: Array, P: int, *, two_time: bool, full: bool) -> Values:
@@ -293,12 +299,17 @@ def lazy_covariance(
 ) -> tuple[Values, float]:
     """The variances and covariances, and their estimated error over the prior variance."""
     problem = _Covariance(network, two_time or full, full, accuracy)
-    std = np.sqrt(network.prior_variances.mean(axis=1))
-    scales: dict[str, Array | float] = {
-        "variance": np.square(std)[:, None],
-        "covariance": np.outer(std, std).reshape(len(std), len(std), *[1] * (1 + full)),
-    }
+
+    def scales(values: Values) -> Values:
+        found = {"variance": variance_scale(values["variance"], network.prior_variance)}
+        if "covariance" in values:
+            both = np.sqrt(network.prior_variance * network.prior_variance.T)
+            found["covariance"] = both[:, :, None, None] if full else both[:, :, None]
+        return found
+
     values, error = until_agreement(problem.solve, scales, accuracy, first_order(accuracy, 4))
-    if "variance" in values:
-        return variance_outputs(values["variance"], network.P), error
-    return covariance_outputs(values["covariance"], network.P, two_time=two_time, full=full), error
+    if "covariance" in values:
+        return covariance_outputs(
+            values["covariance"], network.P, two_time=two_time, full=full
+        ), error
+    return variance_outputs(values["variance"], network.P), error

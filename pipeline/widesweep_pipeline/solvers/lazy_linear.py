@@ -13,7 +13,12 @@ from widesweep_pipeline.control import current_control
 from widesweep_pipeline.solvers.lazy_covariance import covariance_outputs, variance_outputs
 from widesweep_pipeline.solvers.lazy_network import LazyNetwork
 from widesweep_pipeline.solvers.panels import radau_integrals
-from widesweep_pipeline.solvers.resolution import Resolution, first_order, until_agreement
+from widesweep_pipeline.solvers.resolution import (
+    Resolution,
+    first_order,
+    until_agreement,
+    variance_scale,
+)
 
 
 def input_modes(X: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -73,10 +78,12 @@ def lazy_linear(
             values["modes"] = modes
         return values
 
-    scales: dict[str, Array | float] = {
-        "mean": math.sqrt(np.mean(network.data.y**2)),
-        "variance": network.prior_variances.mean(axis=1, keepdims=True),
-    }
+    def scales(values: Values) -> Values:
+        return {
+            "mean": math.sqrt(np.mean(network.data.y**2)),
+            "variance": variance_scale(values["variance"], network.prior_variance),
+        }
+
     solved, error = until_agreement(solve, scales, accuracy, max(first_order(accuracy, 6), 6))
     values = {"f_train": solved["mean"][:, :P], "f_test": solved["mean"][:, P:]}
     if full:

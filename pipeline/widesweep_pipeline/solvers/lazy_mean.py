@@ -35,5 +35,6 @@ def lazy_mean(network: LazyNetwork, accuracy: float) -> tuple[Values, float]:
         return {"f_train": y - np.vstack(residuals), "f_test": np.vstack(tests)}
 
     rms = math.sqrt(np.mean(y**2))
-    scales: dict[str, Array | float] = {"f_train": rms, "f_test": rms}
-    return until_agreement(solve, scales, accuracy, first_order(accuracy, 4))
+    return until_agreement(
+        solve, lambda values: dict.fromkeys(values, rms), accuracy, first_order(accuracy, 4)
+    )

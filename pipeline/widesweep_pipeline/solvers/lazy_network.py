@@ -80,10 +80,11 @@ class LazyNetwork:
         return kernel_matrix(kind, self.data.X, None, self.activation, self.prior.coupling(time, 0))
 
     @cached_property
-    def prior_variances(self) -> Array:
-        """Of the predictor; shape (times, inputs)."""
+    def prior_variance(self) -> Array:
+        """Of the predictor, averaged over the inputs; shape (times, 1)."""
         coupling = self.prior.coupling(np.array(self.times), 0)
-        return kernel_diagonal(self.inputs, self.activation, coupling).prior
+        diagonal = kernel_diagonal(self.inputs, self.activation, coupling).prior
+        return np.asarray(diagonal.mean(axis=1, keepdims=True))
 
     @cached_property
     def fitting_time(self) -> float:

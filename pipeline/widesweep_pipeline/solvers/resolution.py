@@ -55,11 +55,11 @@ def first_order(accuracy: float, at_default: int) -> int:
 
 def until_agreement(
     solve: Callable[[Resolution], Values],
-    scales: dict[str, Array | float],
+    scales: Callable[[Values], Values],
     accuracy: float,
     start: int,
 ) -> tuple[Values, float]:
-    """The finer of the last two solutions, and their largest difference over `scales`.
+    """The finer of the last two solutions, and their largest difference over `scales(finer)`.
 
     That difference is the error of the coarser one, so it overstates the error of the result.
     """
@@ -68,13 +68,17 @@ def until_agreement(
         values = solve(Resolution(order))
         changes = [
             np.max(np.abs(values[name] - previous[name]) / np.maximum(scale, 1e-300), initial=0)
-            for name, scale in scales.items()
-            if name in values
+            for name, scale in scales(values).items()
         ]
         previous, error = values, float(np.max(changes))
         if error <= accuracy:
             break
     return previous, error
+
+
+def variance_scale(variance: Array, prior_variance: Array) -> Array:
+    """The prior variance, or less for a small variance, which must keep its leading digits too."""
+    return np.asarray(np.clip(30 * variance, 1e-5 * prior_variance, prior_variance))
 
 
 def verdict(errors: Sequence[float], accuracy: float) -> Values:
