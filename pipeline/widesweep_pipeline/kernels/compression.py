@@ -44,6 +44,11 @@ class TimeSample(NamedTuple):
     """At most 1: a kernel that has decayed needs fewer digits."""
 
 
+def even_square(count: int) -> Array:
+    """Multiples of two irrationals, which fill the unit square evenly; shape (2, count)."""
+    return np.outer([0.7548776662, 0.5698402910], np.arange(count)) % 1
+
+
 class CompressedKernel:
     """Families of kernels between `X_later` and `X_earlier`, on one basis that `refine` extends."""
 

@@ -21,7 +21,7 @@ class Coupling(NamedTuple):
 
 
 def prior_variance(
-    time: ArrayLike, T: float, sigma: Sequence[float], sigma0: Sequence[float]
+    time: ArrayLike, T: float | Array, sigma: Sequence[float], sigma0: Sequence[float]
 ) -> Array:
     """Variance of one weight of each layer; shape (..., layers).
 
@@ -32,11 +32,16 @@ def prior_variance(
 
 
 def langevin_coupling(
-    earlier: ArrayLike, lag: ArrayLike, T: float, sigma: Sequence[float], sigma0: Sequence[float]
+    earlier: ArrayLike,
+    lag: ArrayLike,
+    T: float | Array,
+    sigma: Sequence[float],
+    sigma0: Sequence[float],
 ) -> Coupling:
     """[AS] Eq. 6 between `earlier + lag` and `earlier`, which broadcast against each other.
 
     It takes the lag, not the later time, because a lag of 1e-6 matters at a time of 1e7.
+    `T` may have one value per layer.
     """
     earlier, lag = np.broadcast_arrays(np.asarray(earlier, float), np.asarray(lag, float))
     before = prior_variance(earlier, T, sigma, sigma0)

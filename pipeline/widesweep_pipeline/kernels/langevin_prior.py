@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.kernels.compression import Evaluator, TimeSample
+from widesweep_pipeline.kernels.compression import Evaluator, TimeSample, even_square
 from widesweep_pipeline.kernels.coupling import Coupling, langevin_coupling, prior_variance
 
 FORGOTTEN = 30.0
@@ -71,8 +71,7 @@ class LangevinPrior:
         """Pairs of times up to `last_time`, spread evenly over the decades that matter."""
         horizon = min(last_time, FORGOTTEN / self.rates.min())
         shortest = min(self.shortest_time(0), horizon)
-        # Multiples of two irrational numbers fill the unit square evenly.
-        first, second = np.outer([0.7548776662, 0.5698402910], np.arange(_SAMPLED_TIMES)) % 1
+        first, second = even_square(_SAMPLED_TIMES)
         first[1::16], first[2::64] = 0.0, 1.0
         earlier = shortest * np.expm1(first * np.log1p(horizon / shortest))
         # Every third lag probes the cusp of kinked units, which has structure at every scale.

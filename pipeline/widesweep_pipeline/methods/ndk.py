@@ -25,6 +25,7 @@ from widesweep_pipeline.solvers.lazy_network import (
     lazy_objection,
     response_memory,
     response_seconds,
+    wants_covariance,
 )
 from widesweep_pipeline.solvers.resolution import ACCURACY, ERROR_OUTPUTS, verdict
 
@@ -53,14 +54,10 @@ def compute(point: Point, data: Dataset) -> Values:
         ]
     else:
         parts = [lazy_mean(network, point.accuracy)]
-        if _wants_covariance(point):
+        if wants_covariance(point):
             parts.append(lazy_covariance(network, point.accuracy, two_time=two_time, full=full))
     values = {name: value for part, _ in parts for name, value in part.items()}
     return values | verdict([error for _, error in parts], point.accuracy)
-
-
-def _wants_covariance(point: Point) -> bool:
-    return bool(point.variance or point.two_time or point.full_covariance)
 
 
 def _has_memory(point: Point) -> bool:
@@ -71,7 +68,7 @@ def memory(point: Point) -> float:
     outputs = covariance_memory(point, len(point.times))
     if not _has_memory(point):
         return kernel_memory(point, 10) + outputs
-    if not _wants_covariance(point):
+    if not wants_covariance(point):
         return response_memory(point, point.times, columns=1)
     P, rows = point.dataset.P, point.dataset.P + point.dataset.P_test
     two_times = bool(point.two_time or point.full_covariance)
@@ -86,7 +83,7 @@ def seconds(point: Point) -> float:
     if not _has_memory(point):
         return kernel_seconds(point) * (1 + 0.4 * len(point.times)) + 0.02
     total = response_seconds(point, point.times, columns=1)
-    if _wants_covariance(point):
+    if wants_covariance(point):
         solves = 1.0 if point.layer_sigma == point.layer_sigma0 else 1 + 0.1 * len(point.times)
         solves += (point.two_time or point.full_covariance) * 0.5 * len(point.times)
         total += solves * response_seconds(point, point.times, columns=point.dataset.P)

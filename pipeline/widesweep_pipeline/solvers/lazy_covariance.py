@@ -18,33 +18,23 @@ from scipy import linalg
 
 from widesweep_pipeline.arrays import Array, Values
 from widesweep_pipeline.kernels.compression import CompressedKernel, Family
-from widesweep_pipeline.kernels.evaluate import kernel_diagonal, kernel_matrix
+from widesweep_pipeline.kernels.evaluate import kernel_matrix
+from widesweep_pipeline.solvers.covariances import (
+    covariance_outputs,
+    covariance_scales,
+    prior_covariance,
+    row_products,
+    with_ridge,
+    with_variance,
+)
 from widesweep_pipeline.solvers.lazy_network import LazyNetwork
 from widesweep_pipeline.solvers.panels import Memory, Panels, edges_graded_twice
 from widesweep_pipeline.solvers.resolution import (
     Resolution,
     first_order,
     until_agreement,
-    variance_scale,
 )
 from widesweep_pipeline.solvers.volterra import integrate_reduced, march
-
-
-def row_products(first: Array, second: Array, full: bool) -> Array:
-    """Dot products of the rows of two arrays (..., inputs, P), summed over any leading axis.
-
-    All pairs of rows if `full`, and otherwise each row with its namesake.
-    """
-    leading = list(range(first.ndim - 2))
-    if full:
-        return np.tensordot(first, second, ([*leading, -1], [*leading, -1]))
-    return np.asarray(np.einsum("...xp,...xp->...x", first, second).sum(axis=tuple(leading)))
-
-
-def with_ridge(kernel: Array, T: float) -> Array:
-    """G + T. A temperature below the rounding error of G is raised to it."""
-    rounding = 8 * np.finfo(float).eps * np.trace(kernel)
-    return np.asarray(kernel + max(T, rounding) * np.eye(len(kernel)))
 
 
 def conditioning(network: LazyNetwork) -> float:
@@ -100,11 +90,8 @@ class _Covariance:
         return conditioning(self.network)
 
     def _prior(self, earlier: float, lag: float) -> Array:
-        inputs, activation = self.network.inputs, self.network.activation
-        coupling = self.network.prior.coupling(earlier, lag)
-        if self.full:
-            return kernel_matrix("prior", inputs, None, activation, coupling)
-        return kernel_diagonal(inputs, activation, coupling).prior
+        network, coupling = self.network, self.network.prior.coupling(earlier, lag)
+        return prior_covariance(network.inputs, network.activation, coupling, self.full)
 
     def _cross(self, time: float) -> tuple[Array, Array]:
         """G(x, X) at equal times, and the Cholesky factor of G(X, X) + T."""
@@ -274,24 +261,7 @@ class _Covariance:
                 row[other] += self._lag_term(backward, earlier)
             for other in range(index):
                 covariance[other, index] = row[other].T
-        variance = np.einsum("ttxx->tx" if self.full else "ttx->tx", covariance)
-        return {"variance": variance, "covariance": covariance}
-
-
-def covariance_outputs(covariance: Array, P: int, *, two_time: bool, full: bool) -> Values:
-    """From (time, time2, inputs), or (time, time2, inputs, inputs) if `full`."""
-    per_input = np.diagonal(covariance, axis1=2, axis2=3) if full else covariance
-    values = variance_outputs(np.einsum("ttx->tx", per_input), P)
-    if two_time:
-        values["cov_test"] = per_input[..., P:]
-    if full:
-        values["cov_full"] = covariance
-    return values
-
-
-def variance_outputs(variance: Array, P: int) -> Values:
-    variance = np.maximum(variance, 0)
-    return {"var_train": variance[:, :P], "var_test": variance[:, P:]}
+        return with_variance(covariance)
 
 
 def lazy_covariance(
@@ -299,17 +269,10 @@ def lazy_covariance(
 ) -> tuple[Values, float]:
     """The variances and covariances, and their estimated error over the prior variance."""
     problem = _Covariance(network, two_time or full, full, accuracy)
-
-    def scales(values: Values) -> Values:
-        found = {"variance": variance_scale(values["variance"], network.prior_variance)}
-        if "covariance" in values:
-            both = np.sqrt(network.prior_variance * network.prior_variance.T)
-            found["covariance"] = both[:, :, None, None] if full else both[:, :, None]
-        return found
-
-    values, error = until_agreement(problem.solve, scales, accuracy, first_order(accuracy, 4))
-    if "covariance" in values:
-        return covariance_outputs(
-            values["covariance"], network.P, two_time=two_time, full=full
-        ), error
-    return variance_outputs(values["variance"], network.P), error
+    solved, error = until_agreement(
+        problem.solve,
+        lambda values: covariance_scales(values, network.prior_variance),
+        accuracy,
+        first_order(accuracy, 4),
+    )
+    return covariance_outputs(solved, network.P, two_time), error

@@ -6,26 +6,18 @@
 import math
 
 import numpy as np
-from scipy import linalg
 
 from widesweep_pipeline.arrays import Array, Values
 from widesweep_pipeline.control import current_control
-from widesweep_pipeline.solvers.lazy_covariance import covariance_outputs, variance_outputs
+from widesweep_pipeline.solvers.covariances import covariance_outputs, covariance_scales
 from widesweep_pipeline.solvers.lazy_network import LazyNetwork
+from widesweep_pipeline.solvers.linear_modes import input_modes
 from widesweep_pipeline.solvers.panels import radau_integrals
 from widesweep_pipeline.solvers.resolution import (
     Resolution,
     first_order,
     until_agreement,
-    variance_scale,
 )
-
-
-def input_modes(X: Array, y: Array) -> tuple[Array, Array, Array]:
-    """The nonzero eigenvalues of X^T X/d, their eigenvectors as rows, and X^T y/sqrt(d) on them."""
-    left, singular, directions = linalg.svd(X / math.sqrt(X.shape[1]), full_matrices=False)
-    kept = singular > singular[0] * max(X.shape) * np.finfo(float).eps
-    return singular[kept] ** 2, directions[kept], singular[kept] * (y @ left[:, kept])
 
 
 def _mobility(variances: Array) -> Array:
@@ -79,19 +71,17 @@ def lazy_linear(
         return values
 
     def scales(values: Values) -> Values:
-        return {
-            "mean": math.sqrt(np.mean(network.data.y**2)),
-            "variance": variance_scale(values["variance"], network.prior_variance),
-        }
+        rms = math.sqrt(np.mean(network.data.y**2))
+        return {"mean": rms} | covariance_scales(values, network.prior_variance)
 
     solved, error = until_agreement(solve, scales, accuracy, max(first_order(accuracy, 6), 6))
     values = {"f_train": solved["mean"][:, :P], "f_test": solved["mean"][:, P:]}
     if full:
         modes = solved["modes"][:, :, None]
-        covariance = (along * modes[..., :-1]) @ along.T + modes[..., -1:] * (across @ across.T)
-        values |= covariance_outputs(covariance, P, two_time=two_time, full=True)
+        outside = modes[..., -1:] * (across @ across.T)
+        solved["covariance"] = (along * modes[..., :-1]) @ along.T + outside
     elif two_time:
-        values |= covariance_outputs(solved["modes"] @ shares.T, P, two_time=True, full=False)
-    elif variance:
-        values |= variance_outputs(solved["variance"], P)
+        solved["covariance"] = solved["modes"] @ shares.T
+    if variance or two_time or full:
+        values |= covariance_outputs(solved, P, two_time)
     return values, error

@@ -15,6 +15,7 @@ from widesweep_pipeline.kernels.evaluate import Kind, kernel_diagonal, kernel_ma
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
 from widesweep_pipeline.method import FLOPS, kernel_memory
 from widesweep_pipeline.parameters.point import Point
+from widesweep_pipeline.solvers.covariances import row_products
 from widesweep_pipeline.solvers.panels import Panels, edges_through
 from widesweep_pipeline.solvers.resolution import Resolution
 from widesweep_pipeline.solvers.volterra import (
@@ -37,6 +38,15 @@ def expected_terms(point: Point) -> int:
     return 45 if point.activation.has_kink else 130
 
 
+def entry_seconds(point: Point) -> float:
+    """For one entry of a kernel."""
+    return (len(point.layer_sigma) - 1) * (1e-6 if point.activation.name == "tanh" else 1e-8)
+
+
+def wants_covariance(point: Point) -> bool:
+    return bool(point.variance or point.two_time or point.full_covariance)
+
+
 def _expected_panels(point: Point, times: Sequence[float]) -> float:
     return len(times) + math.log2(1 + 10 * point.dataset.P * times[-1])
 
@@ -52,12 +62,9 @@ def response_memory(point: Point, times: Sequence[float], columns: int) -> float
 def response_seconds(point: Point, times: Sequence[float], columns: int) -> float:
     """Roughly, for two resolutions."""
     P, panels, terms = float(point.dataset.P), _expected_panels(point, times), expected_terms(point)
-    entry_seconds = (len(point.layer_sigma) - 1) * (
-        1e-6 if point.activation.name == "tanh" else 1e-8
-    )
     entries = terms / 2 * (35 * panels**2 + P * (P + point.dataset.P_test))
     flops = 50 * terms * P**2 if columns == 1 else (200 * P + 8 * terms * columns) * P**2
-    return entries * entry_seconds + panels * (2e-3 + flops / FLOPS)
+    return entries * entry_seconds(point) + panels * (2e-3 + flops / FLOPS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +88,10 @@ class LazyNetwork:
 
     @cached_property
     def prior_variance(self) -> Array:
-        """Of the predictor, averaged over the inputs; shape (times, 1)."""
+        """Of the predictor, averaged over the inputs, at each time."""
         coupling = self.prior.coupling(np.array(self.times), 0)
         diagonal = kernel_diagonal(self.inputs, self.activation, coupling).prior
-        return np.asarray(diagonal.mean(axis=1, keepdims=True))
+        return np.asarray(diagonal.mean(axis=1))
 
     @cached_property
     def fitting_time(self) -> float:
@@ -92,9 +99,9 @@ class LazyNetwork:
         kernels = (self.train_kernel("tangent", time) for time in (0, self.times[-1]))
         return float(1 / max(1e-300, *(np.abs(kernel).sum(axis=1).max() for kernel in kernels)))
 
-    def compress(self, *families: Family) -> CompressedKernel:
+    def compress(self, *families: Family, until: float | None = None) -> CompressedKernel:
         """Between all inputs at the later time and the training inputs at the earlier one."""
-        sample = self.prior.sample(self.times[-1])
+        sample = self.prior.sample(until or self.times[-1])
         return CompressedKernel(families, self.inputs, self.data.X, self.activation, sample)
 
     def panels(self, resolution: Resolution) -> Panels:
@@ -111,11 +118,13 @@ class LazyNetwork:
         forcing: Callable[[Array], Array],
         resolution: Resolution,
         solve: PanelSolver = solve_dense,
+        *,
+        paired: bool = False,
     ) -> Iterator[tuple[Array, Array]]:
         """Solve z + int D z = forcing on the training inputs; see `volterra.march`.
 
         For each output time this yields z (columns, P) and int D z on the test inputs
-        (columns, P_test).
+        (columns, P_test). If `paired`, the latter is only for each column on its own test input.
         """
 
         def memory(target: Array, source: Array, lag: Array) -> Array:
@@ -123,10 +132,13 @@ class LazyNetwork:
 
         if self.times[0] == 0:
             start = forcing(np.zeros(1))[0]
-            yield start, np.zeros((len(start), len(self.data.X_test)))
+            yield start, np.zeros(len(start) if paired else (len(start), len(self.data.X_test)))
         panels, outputs = self.panels(resolution), set(self.times)
         train, test = (part.swapaxes(1, 2) for part in np.split(kernel.basis, [self.P], axis=1))
         steps = march(panels, memory, train, forcing, kernel.tolerance, solve)
         for edge, (weights, values) in zip(panels.edges[1:], steps, strict=True):
-            if edge in outputs:
+            if edge in outputs and paired:
+                mixed = np.tensordot(weights[:, -1], values, 1)
+                yield values[-1].copy(), row_products(mixed, test.swapaxes(1, 2), False)
+            elif edge in outputs:
                 yield values[-1].copy(), integrate(weights[:, -1:], test, values)[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.outputs import Output, declare
 from widesweep_pipeline.parameters.rules import Parameter
 
@@ -74,11 +74,6 @@ def until_agreement(
         if error <= accuracy:
             break
     return previous, error
-
-
-def variance_scale(variance: Array, prior_variance: Array) -> Array:
-    """The prior variance, or less for a small variance, which must keep its leading digits too."""
-    return np.asarray(np.clip(30 * variance, 1e-5 * prior_variance, prior_variance))
 
 
 def verdict(errors: Sequence[float], accuracy: float) -> Values:

@@ -1,0 +1,58 @@
+"""How the lazy network fluctuates at equilibrium, and what a frozen readout loses."""
+
+import numpy as np
+
+from widesweep_pipeline.arrays import Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
+from widesweep_pipeline.method import Method
+from widesweep_pipeline.outputs import Output, declare
+from widesweep_pipeline.parameters.point import Point
+from widesweep_pipeline.solvers.applicability import needs_temperature
+from widesweep_pipeline.solvers.equilibrium_drift import Drift
+from widesweep_pipeline.solvers.lazy_network import (
+    LazyNetwork,
+    lazy_objection,
+    response_memory,
+    response_seconds,
+)
+from widesweep_pipeline.solvers.resolution import ACCURACY, ERROR_OUTPUTS, verdict
+
+
+def compute(point: Point, data: Dataset) -> Values:
+    prior = LangevinPrior(point.T, point.layer_sigma, point.layer_sigma)
+    lags = (
+        point.lags if point.lags[-1] > 0 else (0.0, 1 / prior.rates.max())
+    )  # a mesh needs a length
+    drift = Drift(LazyNetwork(data, point.activation, prior, lags))
+    values, error = drift.autocovariance(point.accuracy)
+    values |= drift.frozen_readout()
+    wanted = {name: x[: len(point.lags)] if np.ndim(x) else x for name, x in values.items()}
+    return wanted | verdict([error], point.accuracy)
+
+
+def objection(point: Point) -> str | None:
+    if point.dataset.P_test == 0:
+        return "It needs test inputs."
+    return lazy_objection(point) or needs_temperature(point)
+
+
+METHOD = Method(
+    name="drift",
+    summary="Equilibrium autocovariance of the lazy network, and the frozen readout",
+    compute=compute,
+    reads=("T", "gamma", "activation", "layer_sigma", "lags"),
+    options=(ACCURACY,),
+    outputs=declare(
+        *("natural_lag", "autocov_test", "tau_autocorr", "frozen_f_test"),
+        Output("autocorrelation", "autocorrelation of the test predictor", ("lag",)),
+        Output("frozen_var_test", "variance with a frozen readout", ("lag", "test_sample")),
+        Output("frozen_test_loss", "test loss of the mean, frozen readout", ("lag",)),
+        Output("frozen_test_error", "sign error of the mean, frozen readout", ("lag",)),
+        Output("frozen_network_error", "sign error of one network, frozen readout", ("lag",)),
+        *ERROR_OUTPUTS,
+    ),
+    objection=objection,
+    memory=lambda point: response_memory(point, point.lags, columns=point.dataset.P_test + 1),
+    seconds=lambda point: response_seconds(point, point.lags, columns=point.dataset.P_test + 1),
+)

@@ -1,0 +1,76 @@
+"""The neural dynamical kernel theory at finite lambda: Markov proximal learning, [AS] SI B-C."""
+
+import numpy as np
+
+from widesweep_pipeline.arrays import Values
+from widesweep_pipeline.data.dataset import Dataset
+from widesweep_pipeline.kernels.proximal_prior import ProximalPrior
+from widesweep_pipeline.method import FLOPS, Method, covariance_memory, kernel_memory
+from widesweep_pipeline.outputs import (
+    MEAN_PREDICTOR,
+    PREDICTOR_VARIANCE,
+    declare,
+    declare_timescales,
+)
+from widesweep_pipeline.parameters.point import Point
+from widesweep_pipeline.solvers.lazy_network import (
+    entry_seconds,
+    expected_terms,
+    lazy_objection,
+    wants_covariance,
+)
+from widesweep_pipeline.solvers.proximal_theory import ProximalTheory
+from widesweep_pipeline.solvers.resolution import ACCURACY, ERROR_OUTPUTS, verdict
+
+
+def compute(point: Point, data: Dataset) -> Values:
+    prior = ProximalPrior(point.T, point.layer_sigma, point.layer_sigma0, point.proximal_lambda)
+    theory = ProximalTheory(data, point.activation, prior, point.steps)
+    parts = [theory.mean(point.accuracy)]
+    if wants_covariance(point):
+        parts.append(
+            theory.covariance(point.accuracy, two_time=point.two_time, full=point.full_covariance)
+        )
+    values = {name: value for part, _ in parts for name, value in part.items()}
+    values["natural_time"] = np.array(point.steps) / point.proximal_lambda
+    return values | verdict([error for _, error in parts], point.accuracy)
+
+
+def memory(point: Point) -> float:
+    P, terms = point.dataset.P, expected_terms(point)
+    total = kernel_memory(point, 2 * terms + 6) + 8.0 * point.steps[-1] * (P + 8 * terms)
+    if wants_covariance(point):
+        total += kernel_memory(point, sum(point.steps) + 2 * len(point.steps))
+    return float(total + covariance_memory(point, len(point.steps)))
+
+
+def seconds(point: Point) -> float:
+    P, last, terms = float(point.dataset.P), float(point.steps[-1]), expected_terms(point) / 2
+    rows = P + point.dataset.P_test
+    sweep = last * (1e-3 + (P + 40 * terms) * P**2 / FLOPS)
+    sweep += (last**2 + P * rows) * (1e-6 + terms * entry_seconds(point))
+    if not wants_covariance(point):
+        return 2 * sweep
+    products = sum(step * (step + 4 * P) for step in point.steps) * 4 * terms * rows * P
+    return float(5 * sweep + 2 * products / FLOPS + 5e-4 * sum(point.steps))
+
+
+METHOD = Method(
+    name="ndk_proximal",
+    summary="Markov proximal learning of the lazy network at infinite width",
+    compute=compute,
+    reads=(
+        *("T", "gamma", "activation", "layer_sigma", "layer_sigma0", "proximal_lambda", "steps"),
+        *("variance", "two_time", "full_covariance"),
+    ),
+    options=(ACCURACY,),
+    outputs=(
+        *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, over_time=True),
+        *declare("cov_test", "cov_full"),
+        *declare_timescales(),
+        *ERROR_OUTPUTS,
+    ),
+    objection=lazy_objection,
+    memory=memory,
+    seconds=seconds,
+)
