@@ -8,6 +8,8 @@ SAMPLE_DIMS = frozenset({"train_sample", "test_sample", "sample", "sample2"})
 
 @dataclass(frozen=True)
 class Output:
+    """A result by name. `dims` are its inner dimensions, such as ("time",) or ("test_sample",)."""
+
     name: str
     long_name: str
     dims: tuple[str, ...] = ()

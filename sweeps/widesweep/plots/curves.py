@@ -137,10 +137,10 @@ def _scale_axes(ax: Axes, alike: Sequence[Quantity], request: Request) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     if span := _log_values(alike, request):
         ax.set_yscale("log")
-        if span[1] < 100 * span[0]:
-            style.tidy_log_ticks(ax.yaxis)
+        style.tidy_log_ticks(ax.yaxis, span[1] / span[0])
         if request.kind == "scatter":
             ax.set_xscale("log")
+            style.tidy_log_ticks(ax.xaxis, span[1] / span[0])
     x = _x_name(request, alike)
     if request.kind == "curves" and any(x in each.data.coords for each in alike):
         if (values := values_of(x, alike)).size:

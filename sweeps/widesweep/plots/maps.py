@@ -92,8 +92,8 @@ def _colour_bar(
         pad=0.02,
     )
     bar.set_label(style.plain(request.label or "") or style.value_label(alike[0], compared))
-    if isinstance(norm, colors.LogNorm) and high < 100 * low:
-        style.tidy_log_ticks(bar.ax.yaxis)
+    if isinstance(norm, colors.LogNorm):
+        style.tidy_log_ticks(bar.ax.yaxis, high / low)
     if not values.size:
         bar.set_ticks([])
     return painter

@@ -24,14 +24,17 @@ _MISSING = {
     codes.NOT_REQUESTED: ("not requested", "#ffffff", ""),
     codes.DONE: ("undefined or unresolved", "#ece6d6", "$?$"),
 }
+_MOST_SYMBOLS = 100  # in a row; more would merge into a blot
 _INK = "#333333"
 
 
 def _cells(edges: tuple[Array, Array], where: Array) -> list[Any]:
+    """One rectangle for each run of cells in a row."""
     x, y = edges
+    ends = np.argwhere(np.diff(np.pad(where, [(0, 0), (1, 1)]), axis=1)).reshape(-1, 4)
     return [
-        [(x[i], y[j]), (x[i + 1], y[j]), (x[i + 1], y[j + 1]), (x[i], y[j + 1])]
-        for j, i in np.argwhere(where)
+        [(x[left], y[j]), (x[right], y[j]), (x[right], y[j + 1]), (x[left], y[j + 1])]
+        for j, left, _, right in ends
     ]
 
 
@@ -48,7 +51,7 @@ def mark_missing(
             ax.add_collection(cells, autolim=False).set_gid(label)
             look: dict[str, Any] = {"marker": marker, "color": _INK, "linestyle": "none"}
             look["markeredgewidth"] = 0.2 if "$" in marker else 0.8
-            rows, columns = np.nonzero(where)
+            rows, columns = np.nonzero(where & (max(value.shape) <= _MOST_SYMBOLS))
             ax.plot(centres[0][columns], centres[1][rows], markersize=size, **look)
             swatch = Patch(facecolor=colour, edgecolor="#999999", linewidth=0.5)
             legend[label] = (swatch, Line2D([], [], markersize=5, **look))

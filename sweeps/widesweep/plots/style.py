@@ -149,19 +149,24 @@ def set_axis(ax: Axes, which: Literal["x", "y"], name: str, values: Array, scale
             decades = np.log10(positive[-1] / positive[0])
             step = max(decades / max(len(positive) - 1, 1), decades / 12, 0.1)
             set_scale("symlog", linthresh=positive[0], linscale=0.9 * step)
-        if positive[-1] < 100 * positive[0]:
-            tidy_log_ticks(axis)
+        if len(positive) == len(values):
+            tidy_log_ticks(axis, positive[-1] / positive[0])
     elif values.dtype.kind != "f":
         axis.set_major_locator(ticker.MaxNLocator(6, integer=True))
     places = axis.get_transform().transform(values.astype(float))
-    if len(values) <= _MOST_TICKS and np.all(np.diff(places) >= np.ptp(places) / 10):
+    is_round = values.dtype.kind != "f" or all(float(f"{x:.3g}") == x for x in values.tolist())
+    is_few = len(values) <= (_MOST_TICKS if is_round else 3)
+    if is_few and np.all(np.diff(places) >= np.ptp(places) / 10):
         axis.set_ticks(values.astype(float), numbers(values))
         axis.set_minor_locator(ticker.NullLocator())
 
 
-def tidy_log_ticks(axis: Any) -> None:
-    """Plain labels at 1, 2 and 5, for a log scale too short to show several powers of ten."""
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+def tidy_log_ticks(axis: Any, ratio: float) -> None:
+    """Plain labels between the powers of ten, if the ends of a log scale are this close."""
+    if ratio > 300:
+        return
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ratio < 40 else (1, 3)))
+    axis.set_minor_locator(ticker.LogLocator(subs=range(2, 10)))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(float(value))))
     axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -1,0 +1,180 @@
+"""Write reference.md and gallery.md from the code: python docs/generate.py"""
+
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
+import typer
+
+import widesweep as ws
+from widesweep.cli import app
+from widesweep.spec_text import recipe_paths
+from widesweep_pipeline.parameters.rules import Parameter
+from widesweep_pipeline.parameters.table import SHARED_PARAMETERS
+from widesweep_pipeline.registry import built_in_methods, known_parameters
+
+DOCS = Path(__file__).parent
+NOTE = "<!-- Written by `python docs/generate.py`. Edit the code, not this page. -->"
+_KINDS = {"float": "number", "int": "whole number", "bool": "true or false", "str": "text"}
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(c.replace('|', '&#124;') for c in line)} |" for line in lines)
+
+
+def code(names) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def allowed(rule: Parameter) -> str:
+    if rule.choices:
+        return code(rule.choices)
+    bounds = {">": rule.above, "≥": rule.at_least, "≤": rule.at_most}
+    limits = ", ".join(f"{sign} {end:g}" for sign, end in bounds.items() if end is not None)
+    text = f"{_KINDS.get(rule.kind, rule.kind)} {limits}".strip()
+    return f"list of: {text}" if rule.is_list else text + ", or `auto`" * rule.automatic
+
+
+def default(rule: Parameter) -> str:
+    value = rule.default
+    if value is None:
+        return rule.unset
+    if isinstance(value, tuple):
+        return f"{len(value)} values from {value[0]:g} to {value[-1]:g}"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def parameters() -> str:
+    rows = []
+    for name, rule in known_parameters().items():
+        owners = [] if name in SHARED_PARAMETERS else _having(lambda m, name=name: name in m.rules)
+        meaning = rule.meaning + (f" ({code(owners)})" if owners else "")
+        rows.append([f"`{name}`", meaning, allowed(rule), default(rule)])
+    return table(["Parameter", "Meaning", "Values", "Default"], rows)
+
+
+def _having(test) -> list[str]:
+    return [name for name, method in built_in_methods().items() if test(method)]
+
+
+def methods() -> str:
+    rows = []
+    for name, method in built_in_methods().items():
+        reads = [field for field in method.rules if field not in ("dataset", "per_sample")]
+        rows.append([f"`{name}`", method.summary, code(reads), str(method.version)])
+    return table(["Method", "What it computes", "Reads", "Result version"], rows)
+
+
+def outputs() -> str:
+    found: dict[str, dict[str, str]] = {}
+    for name, method in built_in_methods().items():
+        declared = method.outputs_by_name
+        for output in method.outputs:
+            if output.name.endswith("_sem"):
+                continue
+            timed = output.dims[:1] == ("time",) and "time2" not in output.dims
+            marks = "ᵗ" * timed + "±" * (f"{output.name}_sem" in declared)
+            row = found.setdefault(output.name, {"meaning": output.long_name, "methods": ""})
+            row["dims"] = code(output.dims[timed:])
+            row["methods"] += f"{', ' * bool(row['methods'])}{name}{marks}"
+    rows = [
+        [f"`{name}`", row["meaning"], row["dims"], row["methods"]]
+        for name, row in sorted(found.items(), key=lambda item: item[0].lower())
+    ]
+    return table(["Output", "Meaning", "Over", "Methods"], rows)
+
+
+def python_api() -> str:
+    parts = []
+    for name in ws.__all__:
+        thing = getattr(ws, name)
+        call = ""
+        if not (inspect.isclass(thing) and issubclass(thing, BaseException)):
+            signature = inspect.signature(thing)
+            bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+            call = str(signature.replace(parameters=bare, return_annotation=signature.empty))
+        parts.append(f"### ws.{name}\n\n`ws.{name}{call}`\n\n{inspect.getdoc(thing)}")
+    return "\n\n".join(parts)
+
+
+def commands() -> str:
+    rows = []
+    for name, command in typer.main.get_command(app).commands.items():
+        options = [max(each.opts, key=len) for each in command.params if each.opts[0][0] == "-"]
+        rows.append([f"`{name}`", " ".join(command.help.split()), code(options)])
+    return table(["Command", "What it does", "Options"], rows)
+
+
+def reference() -> str:
+    return f"""{NOTE}
+# Reference
+
+[Parameters](#parameters) · [Methods](#methods) · [Outputs](#outputs) · [Commands](#commands) ·
+[Python](#python). The model is in [symbols.md](symbols.md).
+
+## Parameters
+
+Any parameter that is not a list can be an axis of a sweep.
+
+{parameters()}
+
+## Methods
+
+A method runs only over the axes that it reads. All read the parameters of the data. `layer_sigma`
+stands for all the `sigma` parameters, `layer_sigma0` for the `sigma0` ones, and `layer_widths` for
+`N` and `depth`. `widesweep methods NAME` spells them out.
+
+{methods()}
+
+## Outputs
+
+ᵗ: also over `time`, which comes first. ±: comes with its standard error, `<output>_sem`. Averages
+are over initialisation and noise. Every method also has `error` (the reason for a missing result),
+`seconds`, and the coordinates `status`, `n_train` and `input_dim`.
+
+{outputs()}
+
+## Commands
+
+`widesweep COMMAND --help` explains each option.
+
+{commands()}
+
+## Python
+
+`import widesweep as ws`
+
+{python_api()}
+"""
+
+
+def gallery() -> str:
+    recipes = {
+        name: tomllib.loads(path.read_text(encoding="utf-8"))
+        for name, path in recipe_paths().items()
+    }
+    parts = [
+        NOTE + "\n# Gallery",
+        "Each recipe is a spec that ships with widesweep. `widesweep run NAME` computes it and "
+        "draws\nthese figures. `widesweep recipes NAME` prints it, with comments, to adapt.",
+    ]
+    for name in sorted(recipes, key=lambda name: (name != "demo", name)):
+        recipe = recipes[name]
+        images = [
+            path.name
+            for path in sorted((DOCS / "images").glob("*.png"), key=lambda path: path.stem)
+            if re.fullmatch(rf"{re.escape(name)}(-\d+)?", path.stem)
+        ]
+        description = recipe["description"].rstrip(".")
+        parts += [f"## {name}", f"{description}. Methods: {code(recipe['methods'])}."]
+        parts += [f"![A figure of the recipe {name}](images/{image})" for image in images]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"reference.md": reference, "gallery.md": gallery}
+
+if __name__ == "__main__":
+    for page, write in PAGES.items():
+        (DOCS / page).write_text(write(), encoding="utf-8")

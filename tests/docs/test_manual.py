@@ -1,0 +1,94 @@
+"""The manual is run, so that it cannot drift from the code."""
+
+import re
+import runpy
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+import widesweep as ws
+from widesweep.cli import main
+from widesweep.phases import USUAL_PHASES
+from widesweep.plots import check_plot_tables
+from widesweep.plots.request import Request
+from widesweep_pipeline.registry import built_in_methods, known_parameters
+
+DOCS = Path(__file__).parents[2] / "docs"
+GENERATED = runpy.run_path(DOCS / "generate.py")["PAGES"]
+SMALL_DEMO = ["N=8", "replicas=4", "T=0.1,1", "P=4,8", "P_test=10", "times=0.1,1"]
+
+
+def text(page):
+    return (DOCS / page).read_text(encoding="utf-8")
+
+
+def run_command(line):
+    program, *arguments = shlex.split(line)
+    assert program == "widesweep"
+    if arguments == ["run", "demo"]:
+        arguments += [word for setting in SMALL_DEMO for word in ("--set", setting)]
+    with pytest.raises(SystemExit) as end:
+        main(arguments)
+    assert end.value.code == 0, line
+
+
+def use_spec(block):
+    """A spec that starts with its file name is saved for later commands; others are tried now."""
+    spec = tomllib.loads(block)
+    if named := re.match(r"# (\S+\.toml)", block):
+        Path(named[1]).write_text(block, encoding="utf-8")
+    elif "methods" not in spec:
+        check_plot_tables(spec["plot"], built_in_methods())
+    elif Path(spec["parameters"]["dataset"]).exists():
+        assert (ws.run(spec)[spec["methods"][0]]["status"] == 1).all()
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "figures.md", "data.md", "architecture.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text(page), re.S | re.M)
+    assert blocks
+    for language, block in blocks:
+        if language == "python":
+            exec(compile(block, page, "exec"), names)
+        elif language == "toml":
+            use_spec(block)
+        else:
+            for line in block.splitlines():
+                run_command(line)
+    pyplot.close("all")
+    assert "Not every figure" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("page", GENERATED)
+def test_generated_pages_are_up_to_date(page):
+    assert text(page) == GENERATED[page](), "Run: python docs/generate.py"
+
+
+def test_every_plot_key_and_default_threshold_is_documented():
+    rows = [line.split("|") for line in text("figures.md").splitlines() if line.startswith("| `")]
+    first_cells = {name: row for row in rows for name in re.findall(r"`(\w+)`", row[1])}
+    assert first_cells.keys() == Request.model_fields.keys() | USUAL_PHASES.keys()
+    for name, (threshold, labels) in USUAL_PHASES.items():
+        assert [cell.strip() for cell in first_cells[name][2:5]] == [f"{threshold:g}", *labels]
+
+
+def test_the_table_of_symbols_names_only_what_exists():
+    cells = [line.split("|")[1] for line in text("symbols.md").splitlines() if line[:3] == "| `"]
+    outputs = {name for method in built_in_methods().values() for name in method.outputs_by_name}
+    assert set(re.findall(r"`(\w+)`", " ".join(cells))) <= outputs | known_parameters().keys()
+
+
+def test_links_lead_somewhere():
+    pages = [*DOCS.rglob("*.md"), DOCS.parent / "README.md"]
+    broken = [
+        f"{page.name}: {link}"
+        for page in pages
+        for link in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+        if not (page.parent / link).exists()
+    ]
+    assert not broken
