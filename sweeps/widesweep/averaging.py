@@ -5,7 +5,11 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import xarray as xr
 
-from widesweep.quantity import (
+from widesweep.quantity import SEEDS, Quantity
+from widesweep.selection import show_all
+from widesweep_pipeline.errors import InputError
+from widesweep_pipeline.outputs import SAMPLE_DIMS
+from widesweep_storage.status import (
     DIVERGED,
     DONE,
     FAILED,
@@ -13,12 +17,7 @@ from widesweep.quantity import (
     NOT_APPLICABLE,
     NOT_REQUESTED,
     PENDING,
-    SEEDS,
-    Quantity,
 )
-from widesweep.selection import show_all
-from widesweep_pipeline.errors import InputError
-from widesweep_pipeline.outputs import SAMPLE_DIMS
 
 _BEST_TO_WORST = np.array(
     [DONE, NOT_REQUESTED, NOT_APPLICABLE, PENDING, NO_SOLUTION, DIVERGED, FAILED], np.int8

@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from widesweep.averaging import average
-from widesweep.quantity import NOT_REQUESTED, SEEDS, Quantity, Results, load_one, sources_of
+from widesweep.quantity import SEEDS, Quantity, Results, load_one, sources_of
 from widesweep.selection import not_among
 from widesweep.spacing import is_logarithmic
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.errors import InputError
+from widesweep_storage.status import NOT_REQUESTED
 
 
 def boundary(

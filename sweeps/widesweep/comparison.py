@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from widesweep.averaging import average, worst_status
-from widesweep.quantity import DONE, SEEDS, Quantity, Results, load, load_one, sources_of
+from widesweep.quantity import SEEDS, Quantity, Results, load, load_one, sources_of
 from widesweep.selection import axis_names, show
 from widesweep_pipeline.errors import InputError
 from widesweep_pipeline.outputs import SAMPLE_DIMS
+from widesweep_storage.status import DONE
 
 _NUMERICAL = frozenset(
     {"seed", "replicas", "dt", "dtype", "integrator", "sampler", "tolerance", "max_steps"}

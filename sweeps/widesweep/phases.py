@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from widesweep.averaging import worst_status
-from widesweep.quantity import DONE, NO_SOLUTION, NOT_APPLICABLE, Quantity
+from widesweep.quantity import Quantity
 from widesweep_pipeline.errors import InputError
+from widesweep_storage.status import DONE, NO_SOLUTION, NOT_APPLICABLE
 
 USUAL_PHASES = {
     "kernel_change": (0.1, ("lazy", "feature-learning")),

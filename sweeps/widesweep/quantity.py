@@ -9,17 +9,8 @@ import xarray as xr
 
 from widesweep.selection import axis_names, check_names, narrow, not_among
 from widesweep_pipeline.errors import InputError
+from widesweep_storage.status import DONE, PENDING, status_attributes
 
-STATUSES = (
-    "pending",
-    "done",
-    "diverged",
-    "no_solution",
-    "not_applicable",
-    "failed",
-    "not_requested",
-)
-PENDING, DONE, DIVERGED, NO_SOLUTION, NOT_APPLICABLE, FAILED, NOT_REQUESTED = range(len(STATUSES))
 SEEDS = ("seed", "data_seed")
 
 POSITIONS = {"natural_time": "time", "natural_lag": "lag", "bin_centre": "bin"}
@@ -68,10 +59,7 @@ class Quantity:
         data = self.data.set_coords(["status", "converged"]).copy()
         data["value"].attrs = {"long_name": self.long_name}
         data["sem"].attrs = {"long_name": f"standard error of the {self.long_name}"}
-        data["status"].attrs = {
-            "flag_values": list(range(len(STATUSES))),
-            "flag_meanings": " ".join(STATUSES),
-        }
+        data["status"].attrs = status_attributes()
         names = {"value": self.name, "sem": f"{self.name}_sem", "count": f"{self.name}_count"}
         if not (self.sampled or "count" in data):
             data = data.drop_vars("sem")

@@ -12,7 +12,6 @@ import xarray as xr
 
 from widesweep import averaging
 from widesweep.quantity import (
-    STATUSES,
     Quantity,
     Results,
     Sources,
@@ -24,6 +23,7 @@ from widesweep.quantity import (
 )
 from widesweep.selection import check_names, narrow, show
 from widesweep_pipeline.errors import InputError
+from widesweep_storage.status import STATUSES
 
 FORMATS = ("csv", "json", "parquet")
 _MOST_ROWS = 20_000_000

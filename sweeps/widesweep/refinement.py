@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from widesweep.boundaries import brackets, coarse_values, lines_along, uses_logs
-from widesweep.quantity import NOT_REQUESTED, PENDING, SEEDS, load_one, sources_of
+from widesweep.quantity import SEEDS, load_one, sources_of
 from widesweep.results import open_store
 from widesweep.runner import run_points
 from widesweep.selection import show_all
@@ -19,6 +19,7 @@ from widesweep_pipeline.errors import InputError
 from widesweep_pipeline.method import Method
 from widesweep_pipeline.parameters.rules import rounded
 from widesweep_pipeline.registry import built_in_methods
+from widesweep_storage.status import NOT_REQUESTED, PENDING
 from widesweep_storage.store import Location
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import Any
 
 import xarray as xr
 
-from widesweep.quantity import DONE, SEEDS, sources_of
+from widesweep.quantity import SEEDS, sources_of
+from widesweep_storage.status import DONE
 
 _USUAL_OUTPUTS = ("test_loss", "learned_fraction")
 

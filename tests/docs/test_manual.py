@@ -88,7 +88,9 @@ def test_links_lead_somewhere():
     broken = [
         f"{page.name}: {link}"
         for page in pages
-        for link in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+        for link in re.findall(
+            r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8")
+        )
         if not (page.parent / link).exists()
     ]
     assert not broken

@@ -22,8 +22,9 @@ from widesweep.plots.layout import (
     values_of,
 )
 from widesweep.plots.request import Request
-from widesweep.quantity import DONE, NOT_REQUESTED, STATUSES, Quantity
+from widesweep.quantity import Quantity
 from widesweep_pipeline.arrays import Array
+from widesweep_storage.status import DONE, NOT_REQUESTED, STATUSES
 
 Look = dict[str, Any]
 _MOST_MARKERS = 40

@@ -117,18 +117,22 @@ def finish(
     """Add the title, which states what was selected and averaged, and the legend."""
     inches = figure.get_figwidth()
     title = _conditions(request, series) if request.title is None else request.title
+    only = canvas if isinstance(canvas, Axes) else None
+    panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    if only is None and len(panels) == 1:
+        only = panels[0]
     title = style.plain(
         "\n".join(textwrap.fill(line, int(inches * 12)) for line in title.split("\n"))
     )
     handles, labels = list(legend.values()), list(legend)
-    if isinstance(canvas, Axes):
-        canvas.set_title("\n".join(filter(None, [title, canvas.get_title()])))
-        if legend:
-            canvas.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
-        return
-    if title:
+    if only is not None:
+        parts = list(filter(None, [only.get_title(), title]))
+        only.set_title((",  " if sum(map(len, parts)) < 48 else "\n").join(parts))
+    elif title:
         figure.suptitle(title)
-    if legend:
+    if legend and isinstance(canvas, Axes):
+        canvas.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
+    elif legend:
         lines = next(
             (n for n in range(1, len(labels)) if _legend_inches(labels, n) < inches), len(labels)
         )

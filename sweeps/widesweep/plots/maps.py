@@ -18,8 +18,9 @@ from widesweep.plots import marks, style
 from widesweep.plots.content import Content
 from widesweep.plots.layout import Canvas, Panel, finish, make_panels, part_at, values_of
 from widesweep.plots.request import Request
-from widesweep.quantity import NOT_REQUESTED, Quantity
+from widesweep.quantity import Quantity
 from widesweep_pipeline.arrays import Array
+from widesweep_storage.status import NOT_REQUESTED
 
 _EMPTY = {"value": np.nan, "status": NOT_REQUESTED, "converged": True, "undecided": False}
 

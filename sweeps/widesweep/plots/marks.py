@@ -10,9 +10,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from widesweep import quantity as codes
 from widesweep.plots import style
 from widesweep_pipeline.arrays import Array
+from widesweep_storage import status as codes
 
 # Grey and symbol both differ, so that the kinds can be told apart in small cells and in print.
 _MISSING = {

@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from widesweep.comparison import compare
-from widesweep.quantity import DONE, NOT_REQUESTED, PENDING, STATUSES, Sources
+from widesweep.quantity import Sources
 from widesweep.selection import show, show_all
 from widesweep_pipeline.errors import InputError
+from widesweep_storage.status import DONE, NOT_REQUESTED, PENDING, STATUSES
 
 _MOST_REASONS = 25
 _MOST_VALUES = 2e7
