@@ -9,7 +9,7 @@ import xarray as xr
 
 from widesweep.selection import axis_names, check_names, narrow, not_among
 from widesweep_pipeline.errors import InputError
-from widesweep_storage.status import DONE, PENDING, status_attributes
+from widesweep_storage.status import DONE, FLAGS, PENDING, status_attributes
 
 SEEDS = ("seed", "data_seed")
 
@@ -104,7 +104,7 @@ def find_outputs(
 
 def outputs_of(sources: Sources) -> dict[str, list[str]]:
     return {
-        method: [*map(str, data.data_vars), *(["converged"] if "converged" in data.coords else [])]
+        method: [*map(str, data.data_vars), *(flag for flag in FLAGS if flag in data.coords)]
         for method, data in sources.items()
     }
 

@@ -23,7 +23,7 @@ from widesweep.quantity import (
 )
 from widesweep.selection import check_names, narrow, show
 from widesweep_pipeline.errors import InputError
-from widesweep_storage.status import STATUSES
+from widesweep_storage.status import FLAGS, STATUSES
 
 FORMATS = ("csv", "json", "parquet")
 _MOST_ROWS = 20_000_000
@@ -76,7 +76,7 @@ def _method_table(
     texts = [name for name in names if data[name].dtype.kind not in "biuf"]
     if clash := [name for name in texts if set(axes) & set(data[name].dims)]:
         raise InputError(f"{clash[0]} holds text, which cannot be averaged.")
-    numeric = [name for name in names if name not in (*texts, "converged")]
+    numeric = [name for name in names if name not in (*texts, *FLAGS)]
     carriers = numeric or ["seconds" if "seconds" in data else names[0]]
     quantities = [averaging.average(each, axes) for each in load(source, carriers, own)]
 
@@ -92,6 +92,8 @@ def _method_table(
         if name in data.dims and name in quantities[0].data.coords:
             columns[name] = quantities[0].data[name]
     flat = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
+    if len(flat.dims) > max(column.ndim for column in flat.values()):
+        raise InputError(f"{', '.join(names)} run over different axes. Query them one at a time.")
     if (rows := math.prod(flat.sizes.values())) > _MOST_ROWS:
         raise InputError(f"The table would have {rows:,} rows; the limit is {_MOST_ROWS:,}.")
     frame = flat.expand_dims("row").to_dataframe().reset_index().drop(columns="row")

@@ -53,6 +53,7 @@ def test_every_format_holds_the_same_exact_numbers(store, command, tmp_path):
         (["query", "ngp/test_loss"], "There are: nngp, ntk"),
         (["query", "-s", "T=0.5"], "T has: 0.01, 0.03162, 0.1"),
         (["query", "--average", "seeds"], "There is no axis 'seeds'"),
+        (["query", "nngp/f_train", "nngp/f_test"], "different axes"),
         (["query", "-o", "table.xls"], ".csv, .json or .parquet"),
         (["plot", "ntk/test_loss", "-x", "P", "-y", "data_seed"], "varies over time (1, 10)"),
         (["plot", "-x", "P"], "Name the output"),
