@@ -79,6 +79,9 @@ def _method_table(
     numeric = [name for name in names if name not in (*texts, *FLAGS)]
     carriers = numeric or ["seconds" if "seconds" in data else names[0]]
     quantities = [averaging.average(each, axes) for each in load(source, carriers, own)]
+    dims = [set(each.dims) for each in quantities]
+    if set().union(*dims) not in dims:
+        raise InputError(f"{', '.join(names)} run over different axes. Query them one at a time.")
 
     columns: dict[str, xr.DataArray] = {}
     for quantity in quantities if numeric else []:
@@ -92,8 +95,6 @@ def _method_table(
         if name in data.dims and name in quantities[0].data.coords:
             columns[name] = quantities[0].data[name]
     flat = xr.Dataset({name: column.reset_coords(drop=True) for name, column in columns.items()})
-    if len(flat.dims) > max(column.ndim for column in flat.values()):
-        raise InputError(f"{', '.join(names)} run over different axes. Query them one at a time.")
     if (rows := math.prod(flat.sizes.values())) > _MOST_ROWS:
         raise InputError(f"The table would have {rows:,} rows; the limit is {_MOST_ROWS:,}.")
     frame = flat.expand_dims("row").to_dataframe().reset_index().drop(columns="row")
