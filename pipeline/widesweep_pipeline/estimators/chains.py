@@ -79,18 +79,18 @@ def effective_sizes(block_means: Array, variances: Array) -> Array:
 def autocorrelation_time(block_means: Array, variance: float, block_time: float) -> Array:
     """The integral over positive lags of the mean autocovariance, over `variance`.
 
-    It follows from the scatter of long averages. Two lengths of average cancel the leading error
-    of their being finite. The result is one estimate for each of several independent groups.
+    The sum runs over the lags between blocks, up to the first one without correlation. The result
+    is one estimate for each of several independent groups.
     """
-    parts = segments_per_chain(len(block_means))
-    pieces = split(block_means, 4 * parts)
-    if pieces.shape[2] == 0:
-        return np.full(len(block_means) * parts, np.nan)
-    short = pieces.mean(axis=2).reshape(len(block_means) * parts, 4, -1)
-    short = short - short.mean(axis=(0, 1))
-    long = (short[:, ::2] + short[:, 1::2]) / 2
-    scatter_short, scatter_long = (
-        np.square(x).mean(axis=(1, 2)) / (1 - 1 / (x.shape[0] * x.shape[1])) for x in (short, long)
-    )
-    duration = pieces.shape[2] * block_time
-    return np.asarray((2 * scatter_long - scatter_short / 2) * duration / variance)
+    offsets = block_means - block_means.mean(axis=(0, 1))
+    chains, count, _ = offsets.shape
+    products, lag = np.square(offsets).mean(axis=2), 0
+    for lag in range(1, count // 4 + 1):
+        lagged = (offsets[:, lag:] * offsets[:, :-lag]).mean(axis=2) * count / (count - lag)
+        products[:, lag:] += lagged
+        products[:, :-lag] += lagged
+        if lagged.sum() <= 0:
+            break
+    kept = 1 - (2 * lag + 1) / (chains * count) or np.nan  # the rest went with the sample's mean
+    groups = split(products[..., None], min(segments_per_chain(chains), count)).mean(axis=2)
+    return np.asarray(groups.ravel() / kept * block_time / (2 * variance))

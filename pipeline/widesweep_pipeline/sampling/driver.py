@@ -31,8 +31,8 @@ DIAGNOSTICS = (
     Output("relative_error", "standard error of the predictor over its standard deviation"),
 )
 R_HAT_LIMIT = 1.05
-_HEATING_PER_TOLERANCE = 1 / 6
-_DRAW_INTERVAL = 1.0  # with momenta, over the slowest frequency of the prior
+_HEATING_PER_TOLERANCE = 0.1
+_DRAW_INTERVAL = 1.5  # with momenta, over the slowest frequency of the prior
 _DRAWS_PER_AUTOCORRELATION = 5  # without momenta, or the integral over the lags is too coarse
 _FEWEST_DRAWS = 32
 _ROUND_DRAWS, _ROUND_STEPS = 16, 1024
@@ -176,7 +176,7 @@ class Driver:
         return averages.r_hat() <= R_HAT_LIMIT
 
     def _allowed_heating(self) -> float:
-        return float(_HEATING_PER_TOLERANCE * min(self._tolerance, 0.12))
+        return float(_HEATING_PER_TOLERANCE * min(self._tolerance, 0.1))
 
     def _copy_of_chains(self) -> list[tuple[Array, Array]]:
         live = [*self._dynamics.arrays.values(), self.stepping.arrays["time"]]

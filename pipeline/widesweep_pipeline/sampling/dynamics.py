@@ -22,6 +22,13 @@ class Dynamics(Protocol):
 
     def curvature(self, iterations: int) -> Curvature: ...
 
+    def roughness(self) -> float:
+        """The sum of the loss's curvatures over sqrt(N). The bias of a step grows with it.
+
+        Each stiff direction pushes on the others by its entropy, which a step gets slightly wrong,
+        while the averages over N neurons fluctuate by only 1/sqrt(N).
+        """
+
     def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
         """Arrays with the chain first: `f` on all inputs, and with momenta `kinetic_temperature`.
 

@@ -36,6 +36,14 @@ class NetworkChains:
     def curvature(self, iterations: int) -> Curvature:
         return self._ensemble.curvature(iterations)
 
+    def roughness(self) -> float:
+        ensemble, model = self._ensemble, self.model
+        forward = model.network.forward(ensemble.weights(ensemble.blocks[0]), ensemble.X)
+        trace = np.vecdot(forward.inputs[-1], forward.inputs[-1])
+        for signal, below in zip(forward.signals, forward.inputs, strict=False):
+            trace += np.vecdot(signal, signal) * np.vecdot(below, below)
+        return float(model.chi * trace.sum(axis=1).mean() / math.sqrt(min(model.widths)))
+
     def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
         blocks = []
         # Weights that feel no loss are drawn afresh, unless their physical time matters.

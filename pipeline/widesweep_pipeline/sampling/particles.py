@@ -171,6 +171,11 @@ class ParticleChains:
         largest = max(in_threads(of_chain, self._chains))
         return Curvature(largest, largest)
 
+    def roughness(self) -> float:
+        """Without the determinant, the bias is of order 1/M, and is removed with the rest."""
+        trace = self._point.layer_sigma[1] ** 2 * float(np.square(self._X).sum())
+        return trace / math.sqrt(self._point.N) if self._point.fluctuations else 0.0
+
     def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
         rows = []
         for chain in self._chains:

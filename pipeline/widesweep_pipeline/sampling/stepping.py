@@ -8,11 +8,14 @@ from widesweep_pipeline.errors import Diverged
 from widesweep_pipeline.sampling.dynamics import Dynamics
 
 # Steps are in units of the fastest time: 1/sqrt(curvature) with momenta, else 1/curvature.
-_STEP = 0.7
+_BAOAB_STEP, _OVERDAMPED_STEP = 1.0, 0.8
 _DESCENT_STEP = 0.5
 _UNSAFE, _UNSTABLE = 1.6, 1.9  # past 2 a ReLU network can hover, finite but wrong
-_STEP_TOLERANCE = 0.03  # a finer tolerance needs a shorter step, whose bias is of second order
-_FRICTION = 0.5  # over the slowest frequency of the prior
+# The bias of an average over its standard deviation, per dt^2 and per unit of roughness, as
+# measured on linear networks against their exact posterior.
+_BIAS = 0.014
+_BIAS_PER_TOLERANCE = 0.35
+_FRICTION = 0.3  # over the slowest frequency of the prior
 _COOLING = 6.0  # the friction starts as this over the time, and the surplus energy falls as 1/t^6
 _MOST_SHRINKING = 1e-4
 
@@ -21,12 +24,13 @@ class Stepping:
     def __init__(self, dynamics: Dynamics, dt: float | None, tolerance: float) -> None:
         self._dynamics, self.fixed_dt = dynamics, dt
         self.frequency = math.sqrt(dynamics.slowest_rate)
-        self._step = _STEP * math.sqrt(min(tolerance / _STEP_TOLERANCE, 1))
+        self._allowed_bias = _BIAS_PER_TOLERANCE * tolerance
         self._measured = dynamics.curvature(10)
         if not math.isfinite(self._measured.total):
             raise Diverged("The initial networks overflow. Use a smaller sigma0, or normalize.")
         self.arrays = {
             "curvature": np.array(self._measured.total),
+            "roughness": np.array(dynamics.roughness()),
             "caution": np.array(1.0),
             "time": np.array(0.0),
         }
@@ -44,9 +48,13 @@ class Stepping:
 
     @property
     def dt(self) -> float:
-        step = _DESCENT_STEP if self.is_descending else self._step
-        step *= float(self.arrays["caution"]) / self._speed(float(self.arrays["curvature"]))
-        return self.fixed_dt or step
+        curvature, roughness = float(self.arrays["curvature"]), float(self.arrays["roughness"])
+        step = _DESCENT_STEP
+        if not self.is_descending:
+            stable = _BAOAB_STEP if self._dynamics.has_momenta else _OVERDAMPED_STEP
+            bias = _BIAS * roughness * stable**2 / curvature
+            step = stable / math.sqrt(max(bias / self._allowed_bias, 1))
+        return self.fixed_dt or step * float(self.arrays["caution"]) / self._speed(curvature)
 
     def advance(self, steps: int) -> float:
         """Return the time that passed."""
@@ -66,6 +74,7 @@ class Stepping:
                 0.9 * float(self.arrays["curvature"]), (1 if self.is_descending else 4) * total
             )
             self.arrays["curvature"][...] = max(total, faded)
+            self.arrays["roughness"][...] = self._dynamics.roughness()
         return True
 
     def shorten(self, factor: float) -> None:

@@ -1,0 +1,115 @@
+"""Effective samples of R2 per CPU second: `equilibrium` beside BlackJAX, on one core.
+
+The task is that of [RRSH] Fig. 2 at beta = 0.25 and P = 3d. Our time includes the burn-in and every
+other output. The peers record R2 alone, and their tuning and burn-in are not timed.
+"""
+
+import math
+import os
+import time
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from threadpoolctl import threadpool_limits
+
+from timing import Row
+from widesweep_pipeline.data.dataset import load_dataset
+from widesweep_pipeline.estimators.chains import effective_sizes
+from widesweep_pipeline.estimators.teacher import teacher_task
+from widesweep_pipeline.evaluation import evaluate
+from widesweep_pipeline.methods.equilibrium import METHOD
+from widesweep_pipeline.registry import clean_parameters
+from widesweep_pipeline.sampling.driver import Driver
+from widesweep_pipeline.sampling.networks import NetworkChains
+from widesweep_pipeline.simulation.setup import make_ensemble
+
+TASK = {"gamma": 1, "N": 750, "d": 96, "P_over_d": 3, "beta": 0.25, "T": 0.3}
+TASK |= {"sigma": math.sqrt(0.5), "sigma_readout": math.sqrt(0.3)}
+SGLD_STEPS = (0.05, 0.04, 0.02, 0.01)  # from near the limit of stability downwards
+
+
+class Estimate(NamedTuple):
+    mean: float
+    variance: float
+    ess: float
+    seconds: float
+
+    @property
+    def rate(self) -> float:
+        return self.ess / self.seconds
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.variance / self.ess)
+
+
+def _point(**changes):
+    return METHOD.point(clean_parameters(TASK | changes))
+
+
+def _ours(dt: float, steps: int) -> Estimate:
+    """The body of `equilibrium`, opened up so that R2 gets the same estimator as the peers'."""
+    point = _point(tolerance=1e-9, max_steps=steps)
+    data, start = load_dataset(point.dataset), time.process_time()
+    chains = NetworkChains(make_ensemble(point, data, "baoab"), data, teacher_task(point, data), ())
+    driver = Driver(chains, point, data, dt)
+    driver.run()
+    mean = float(driver.averages.outputs(point)["R2"])
+    seconds = time.process_time() - start
+    blocks, column = driver.averages.blocks, driver.averages.layout.columns["R2"]
+    variance = blocks.variances(column)
+    return Estimate(mean, variance[0], effective_sizes(blocks.means(column), variance)[0], seconds)
+
+
+def _theirs(run) -> Estimate:
+    ess = float(array_stats.ess(run.draws[None], method="mean"))
+    return Estimate(run.draws.mean(), run.draws.var(), ess, run.seconds)
+
+
+def _rows() -> list[Row]:
+    from blackjax_chains import Posterior  # after the process is pinned, so that XLA takes one core
+
+    default = evaluate(METHOD, _point()).values
+    dt, error_bar = float(default["dt_used"]), float(default["R2_sem"])
+    reference = _ours(dt / 3, 24_000)
+
+    def is_unbiased(estimate: Estimate) -> bool:
+        noise = math.hypot(estimate.error, reference.error)
+        return abs(estimate.mean - reference.mean) < error_bar + 2 * noise
+
+    posterior = Posterior(_point(), load_dataset(_point().dataset))
+    sgld = next(filter(is_unbiased, (_theirs(posterior.sgld(step, 8000)) for step in SGLD_STEPS)))
+    ours = _ours(dt, 8000)
+    others = {
+        "NUTS": _theirs(posterior.nuts(600)),
+        "MCLMC": _theirs(posterior.mclmc(12_000, precondition=False)),
+        "MCLMC, preconditioned": _theirs(posterior.mclmc(12_000, precondition=True)),
+    }
+    if not (is_unbiased(ours) and is_unbiased(others["NUTS"])):
+        raise RuntimeError(f"The samplers disagree: {ours}, {reference}, {others['NUTS']}")
+    best = max(others, key=lambda name: others[name].rate)
+    peers = [("SGLD", sgld, "at least 15"), (best, others[best], "at least 2")]
+    name, unit = "equilibrium, R2 at beta = 0.25", "effective samples/s"
+    return [
+        Row(name, ours.rate, f"BlackJAX {peer}", run.rate, unit, ours.rate / run.rate, target)
+        for peer, run, target in peers
+    ]
+
+
+def measure() -> list[Row]:
+    can_pin = hasattr(os, "sched_setaffinity")
+    cores = os.sched_getaffinity(0) if can_pin else set()
+    try:
+        if can_pin:
+            os.sched_setaffinity(0, {max(cores)})
+        with threadpool_limits(1), np.errstate(all="ignore"):
+            return _rows()
+    finally:
+        if can_pin:
+            os.sched_setaffinity(0, cores)
+
+
+if __name__ == "__main__":
+    for row in measure():
+        print(row)
