@@ -52,7 +52,7 @@ class Task:
 
     def ratios(self, moments: Array) -> Values:
         """R1, R2 and R3 from E[f He_p(s)], which has p last."""
-        return dict(zip(RATIOS, np.moveaxis(moments / self.target_moments, -1, 0), strict=True))
+        return {name: moments[..., p] / self.target_moments[p] for p, name in enumerate(RATIOS)}
 
 
 def teacher_task(point: Point, data: Dataset) -> Task | None:
@@ -73,17 +73,17 @@ def teacher_task(point: Point, data: Dataset) -> Task | None:
     return Task(data.teacher, target_moments, edges, point.activation, point.N, point.gamma)
 
 
-def network_observables(task: Task, weights: Sequence[Array]) -> Values:
+def network_observables(task: Task, weights: Sequence[Array], *, histograms: bool = True) -> Values:
     """Ratios, weight variances and histograms of each network, which is the first axis.
 
     `weights` holds the hidden layers, (networks, width, fan_in), then the readout, (networks, N).
     One linear hidden layer may come as any factor of its Gram matrix, with fewer than N rows.
     """
-    first = np.asarray(weights[0], dtype=float)
+    first = weights[0]
     _, rows, d = first.shape
     width = task.N if len(weights) == 2 else rows
-    along = np.einsum("rnd,d->rn", first, task.teacher)
-    squares = np.einsum("rnd,rnd->rn", first, first)
+    along = (first @ task.teacher.astype(first.dtype)).astype(float)
+    squares = np.einsum("rnd,rnd->rn", first, first).astype(float)
     variance_along = np.square(along).sum(axis=1) / width
     variance_across = (squares.sum(axis=1) / width - variance_along) / (d - 1 or math.nan)
 
@@ -95,18 +95,15 @@ def network_observables(task: Task, weights: Sequence[Array]) -> Values:
         networks = zip(*weights, strict=True)
         moments = np.array([_deep_moments(task, network) for network in networks])
 
-    if rows == width:
-        histogram = _histogram(task, along)
-        histogram_across = _histogram(task, _across(task.teacher, first, along))
-    else:
-        histogram = _rotated_histogram(task, variance_along)
-        histogram_across = _rotated_histogram(task, variance_across)
-    return task.ratios(moments * float(task.N) ** -task.gamma) | {
-        "variance_along": variance_along,
-        "variance_across": variance_across,
-        "weight_histogram": histogram,
-        "weight_histogram_across": histogram_across,
-    }
+    values = task.ratios(moments * float(task.N) ** -task.gamma)
+    values |= {"variance_along": variance_along, "variance_across": variance_across}
+    if histograms and rows == width:
+        values["weight_histogram"] = _histogram(task, along)
+        values["weight_histogram_across"] = _histogram(task, _across(task.teacher, first, along))
+    elif histograms:
+        values["weight_histogram"] = _rotated_histogram(task, variance_along)
+        values["weight_histogram_across"] = _rotated_histogram(task, variance_across)
+    return values
 
 
 def teacher_averages(task: Task, groups: Values) -> Values:
@@ -146,7 +143,8 @@ def hermite_coefficients(activation: Activation, std: Array) -> Array:
     """E[phi(std z) He_p(z)] for standard normal z, with p = 1, 2, 3 along a new last axis."""
     if activation.code == PIECEWISE_LINEAR:
         leak = activation.negative_slope
-        return np.multiply.outer(std, [(1 + leak) / 2, (1 - leak) / math.sqrt(2 * math.pi), 0])
+        factors = [(1 + leak) / 2, (1 - leak) / math.sqrt(2 * math.pi), 0]
+        return np.moveaxis(np.multiply.outer(factors, std), 0, -1)
     coefficients: Array = _coefficient_table(activation)(np.arcsinh(std))
     beyond = std > _LARGEST_TABULATED_STD
     if beyond.any():
@@ -180,12 +178,11 @@ def _shallow_moments(
     """A neuron at an angle to the teacher keeps cos^p of its own Hermite coefficient p."""
     length = np.sqrt(squares)
     cosine = along / np.where(length > 0, length, 1.0)
-    coefficients = hermite_coefficients(activation, length / math.sqrt(d))
-    moments, weight = [], np.asarray(readout, dtype=float)
+    weights = np.empty((len(along), len(RATIOS), along.shape[1]))
     for order in range(len(RATIOS)):
-        weight = weight * cosine
-        moments.append((weight * coefficients[..., order]).sum(axis=1))
-    return np.stack(moments, axis=-1)
+        np.multiply(weights[:, order - 1] if order else readout, cosine, out=weights[:, order])
+    coefficients = hermite_coefficients(activation, length / math.sqrt(d))
+    return np.asarray(np.vecdot(weights, coefficients.mT))
 
 
 def _deep_moments(task: Task, network: Sequence[Array]) -> Array:

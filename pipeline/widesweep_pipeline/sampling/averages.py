@@ -27,7 +27,7 @@ _DRAWS_PER_KERNEL = 4
 class Averages:
     def __init__(self, dynamics: Dynamics, data: Dataset) -> None:
         self._dynamics, self._data = dynamics, data
-        example = self._observe(0.0, None, 0)
+        example = self._observe(0.0, KernelSums(dynamics.model, 1, len(data.y)), 0)
         self.layout, self._chains = Layout(example), len(example["f"])
         self.segments = chains.segments_per_chain(self._chains)
 
@@ -44,6 +44,7 @@ class Averages:
             "kernel_sums": self._kernels.sums,
             "kernel_counts": self._kernels.counts,
             "kernel_segment": np.array(1),
+            "draw": np.zeros((self._chains, self.layout.size)),
         }
 
     def _observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
@@ -65,7 +66,7 @@ class Averages:
 
     def watch(self, elapsed: float) -> None:
         """Take a draw of the burn-in, `trace.spacing` intervals after the last."""
-        draw = self.layout.pack(self._observe(elapsed, None, 0))
+        draw = self.layout.pack(self._observe(elapsed, None, 0), self.arrays["draw"])
         self.trace.add(draw[:, self._watched], self.trace.spacing)
 
     def record(self, elapsed: float) -> None:
@@ -73,7 +74,8 @@ class Averages:
         seen = self.blocks.seen
         segment = seen // int(self.arrays["kernel_segment"]) % self.segments
         kernels = None if seen % _DRAWS_PER_KERNEL else self._kernels
-        draw = self.layout.pack(self._observe(elapsed, kernels, segment * self._chains))
+        values = self._observe(elapsed, kernels, segment * self._chains)
+        draw = self.layout.pack(values, self.arrays["draw"])
         with np.errstate(all="ignore"):
             self.blocks.add(draw)
         self.trace.add(draw[:, self._watched])

@@ -35,7 +35,8 @@ _HEATING_PER_TOLERANCE = 0.1
 _DRAW_INTERVAL = 1.5  # with momenta, over the slowest frequency of the prior
 _DRAWS_PER_AUTOCORRELATION = 5  # without momenta, or the integral over the lags is too coarse
 _FEWEST_DRAWS = 32
-_ROUND_DRAWS, _ROUND_STEPS = 16, 1024
+_ROUND_DRAWS, _ROUND_STEPS = 32, 1024
+_BURN_IN_DRAWS = 8
 
 
 class Driver:
@@ -99,11 +100,11 @@ class Driver:
         if stepping.is_descending:
             stepping.advance(min(max(self._step // 4, 8), _ROUND_STEPS, left))
         else:
-            for _ in range(_ROUND_DRAWS // 2):
+            for _ in range(_BURN_IN_DRAWS):
                 steps = min(self._natural_stride() * trace.spacing, left)
                 self.averages.watch(stepping.advance(steps))
                 left -= steps
-                if left == 0 or steps * _ROUND_DRAWS > _ROUND_STEPS:
+                if left == 0 or steps * _BURN_IN_DRAWS > _ROUND_STEPS:
                     break
         if not stepping.was_stable(dt, adapt=True):
             self._go_back(before)
@@ -142,7 +143,7 @@ class Driver:
             stepping.shorten(0.7)
             self._begin_phase()
         elif self._is_verdict_due():
-            self.arrays["next_verdict"][...] = max(blocks.seen + _ROUND_DRAWS, 1.1 * blocks.seen)
+            self.arrays["next_verdict"][...] = max(blocks.seen + _FEWEST_DRAWS // 2, 1.1 * blocks.seen)
             return self._verdict()
         return False
 

@@ -32,5 +32,6 @@ class Dynamics(Protocol):
     def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
         """Arrays with the chain first: `f` on all inputs, and with momenta `kinetic_temperature`.
 
-        If there are `kernels`, chain i adds its own to the group `first_group` + i.
+        If there are `kernels`, chain i adds its own to the group `first_group` + i. If not, costly
+        quantities may be left out.
         """

@@ -45,7 +45,7 @@ class NetworkChains:
         return float(model.chi * trace.sum(axis=1).mean() / math.sqrt(min(model.widths)))
 
     def observe(self, elapsed: float, kernels: KernelSums | None, first_group: int) -> Values:
-        blocks = []
+        blocks, costly = [], kernels is not None
         # Weights that feel no loss are drawn afresh, unless their physical time matters.
         for snapshot in self._ensemble.snapshots(math.inf if self.has_momenta else elapsed):
             values = weight_observables(self.model, snapshot, self._data, self._own)
@@ -53,7 +53,7 @@ class NetworkChains:
             values["q_layer"] = values["readout_norm"] / self.model.sigma[-1] ** 2
             values["q"] = self._factor(snapshot.forward.weights, values["q_layer"])
             if self._task is not None:
-                values |= network_observables(self._task, snapshot.weights())
+                values |= network_observables(self._task, snapshot.weights(), histograms=costly)
             if kernels is not None:
                 start, stop = snapshot.replicas.start, snapshot.replicas.stop
                 groups = range(first_group + start, first_group + stop)

@@ -17,9 +17,11 @@ class Layout:
         self.columns = dict(zip(example, map(slice, [0, *ends], ends), strict=False))
         self.size: int = ends[-1]
 
-    def pack(self, values: Values) -> Array:
-        parts = [values[name].reshape(len(values[name]), -1) for name in self.columns]
-        return np.concatenate(parts, axis=1, dtype=float)
+    def pack(self, values: Values, rows: Array) -> Array:
+        """Write into `rows`. A quantity that is not given keeps its value."""
+        for name, value in values.items():
+            rows[:, self.columns[name]] = value.reshape(len(rows), -1)
+        return rows
 
     def unpack(self, rows: Array) -> Values:
         return {

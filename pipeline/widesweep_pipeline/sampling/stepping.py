@@ -15,7 +15,7 @@ _UNSAFE, _UNSTABLE = 1.6, 1.9  # past 2 a ReLU network can hover, finite but wro
 # measured on linear networks against their exact posterior.
 _BIAS = 0.014
 _BIAS_PER_TOLERANCE = 0.35
-_FRICTION = 0.3  # over the slowest frequency of the prior
+_FRICTION = 0.25  # over the slowest frequency of the prior
 _COOLING = 6.0  # the friction starts as this over the time, and the surplus energy falls as 1/t^6
 _MOST_SHRINKING = 1e-4
 
