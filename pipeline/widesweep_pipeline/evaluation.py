@@ -16,6 +16,10 @@ from widesweep_pipeline.parameters.point import Point
 
 _DTYPES = {"float": np.float64, "bool": np.bool_, "str": np.str_}
 
+# glibc hands large work arrays back to the system and faults their pages in again, which can cost
+# more than the arithmetic. Once it has freed a block of this size, it keeps all smaller ones.
+np.empty(2**24, np.uint8)
+
 
 @dataclass(frozen=True)
 class Result:

@@ -15,6 +15,7 @@ from widesweep_pipeline.estimators.weights import Observable
 from widesweep_pipeline.evaluation import evaluate
 from widesweep_pipeline.methods.equilibrium import build
 from widesweep_pipeline.registry import find_method
+from widesweep_pipeline.sampling import stepping
 from widesweep_pipeline.sampling.records import Blocks, Trace
 
 LINEAR = {"activation": "linear", "d": 6, "P": 9, "P_test": 6, "T": 0.3, "N": 20, "sigma": 0.8}
@@ -111,14 +112,16 @@ def test_nonlinear_networks_match_importance_sampling_with_the_readout_integrate
         assert_within_errors(getattr(sampled, name), error, expected, STUDENT)
 
 
-def test_heating_by_kinks_shortens_the_step_or_flags_a_fixed_one():
-    model = RELU | {"T": 0.01, "N": 30, "P": 20, "activation": "abs"}
-    hot = solve("equilibrium", dt=0.25, **model)
-    assert hot.kinetic_temperature[0] > 1 + 5 * hot.kinetic_temperature_sem[0]
+def test_heating_by_kinks_shortens_the_step_or_flags_a_fixed_one(monkeypatch):
+    model = RELU | {"T": 0.03, "N": 30, "P": 20, "activation": "abs", "replicas": 64}
+    monkeypatch.setattr(stepping, "_BIAS", 0.0)  # so that only the thermometer can protect it
+    monkeypatch.setattr(stepping, "_BAOAB_STEP", 1.4)
+    cooled = solve("equilibrium", **model)
+    assert cooled.converged
+    assert_within_errors(cooled.kinetic_temperature, cooled.kinetic_temperature_sem, 1, STUDENT)
+    hot = solve("equilibrium", dt=0.35, **model)
+    assert hot.kinetic_temperature[0] > 1 + STUDENT * hot.kinetic_temperature_sem[0]
     assert not hot.converged
-    automatic = solve("equilibrium", **model)
-    assert automatic.converged
-    assert_within_errors(automatic.kinetic_temperature, automatic.kinetic_temperature_sem, 1, 5.5)
 
 
 @pytest.mark.parametrize("T", [0.05, 1])

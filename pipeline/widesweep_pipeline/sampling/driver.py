@@ -143,7 +143,9 @@ class Driver:
             stepping.shorten(0.7)
             self._begin_phase()
         elif self._is_verdict_due():
-            self.arrays["next_verdict"][...] = max(blocks.seen + _FEWEST_DRAWS // 2, 1.1 * blocks.seen)
+            self.arrays["next_verdict"][...] = max(
+                blocks.seen + _FEWEST_DRAWS // 2, 1.1 * blocks.seen
+            )
             return self._verdict()
         return False
 
