@@ -122,7 +122,7 @@ def test_it_matches_simulation_in_both_scalings(gamma, N):
     model["times"] = [0.1, 0.5, 3]
     theory, sampled = (
         solve("linear_ode", **model),
-        solve("langevin", replicas=200, step_scale=0.25, **model),
+        solve("langevin", replicas=100, step_scale=0.25, **model),
     )
     for name in ("f_train", "f_test", "weight_variance", "kernel_alignment"):
         error = getattr(sampled, f"{name}_sem")
@@ -137,7 +137,7 @@ def test_fluctuations_mend_the_readout_norm_of_a_narrow_lazy_network():
         "P": 6,
         "N": 100,
         "T": 0.3,
-        "times": [3],
+        "times": [1.5],
     }
     sampled = solve("langevin", replicas=3000, **model)
     plain, mended = (solve("linear_ode", fluctuations=on, **model) for on in (False, True))

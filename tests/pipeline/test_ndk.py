@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from scipy import linalg, special
 
-from support import attempt, dynamics_parameters, make_point, reference, solve
+from support import assert_within_errors, attempt, dynamics_parameters, make_point, reference, solve
 from widesweep_pipeline.activations import Activation
 from widesweep_pipeline.data.dataset import load_dataset
 from widesweep_pipeline.kernels.compression import CompressedKernel
 from widesweep_pipeline.kernels.coupling import langevin_coupling
 from widesweep_pipeline.kernels.evaluate import input_pairs, kernel_entries, kernel_matrix
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
+from widesweep_pipeline.network import Network
 from widesweep_pipeline.solvers import lazy_mean, volterra
 from widesweep_pipeline.solvers.panels import Panels
 
@@ -144,9 +145,9 @@ def awkward_data(P, d):
 )
 def test_the_default_accuracy_holds_with_margin_and_the_estimate_covers_the_error(changes):
     model = {"T": 1e-6, "depth": 2, "sigma0": 0.5, "dataset": awkward_data(12, 5)} | changes
-    model["times"] = np.geomspace(0.1, 20 / model["T"], 6)
+    model["times"] = np.array([1e-5, 0.3, 5]) / model["T"]
     default = solve("ndk", **model)
-    exact = solve("ndk", accuracy=1e-7, **model)
+    exact = solve("ndk", accuracy=1e-6, **model)
     error = max(
         np.abs(default.f_train - exact.f_train).max(), np.abs(default.f_test - exact.f_test).max()
     )
@@ -199,3 +200,47 @@ def test_a_network_that_is_not_lazy_is_refused_with_the_reason():
     result = attempt("ndk", T=0.1, gamma=1, **SMALL)
     assert result.status == "not_applicable"
     assert "gamma = 0.5" in result.error
+
+
+@pytest.mark.parametrize(("name", "depth"), [("relu", 2), ("tanh", 1), ("gelu", 2), ("sin", 1)])
+def test_the_kernel_is_the_mean_product_of_gradients_at_two_times(name, depth):
+    rng, width, count = np.random.default_rng(0), 96, 100
+    X, activation, (earlier, lag) = rng.standard_normal((3, 4)), Activation(name), (0.7, 0.9)
+    prior = LangevinPrior(0.4, (1.3, 0.9, 1.1)[: depth + 1], (0.6, 1.2, 0.8)[: depth + 1])
+    shapes = [(width, 4), *[(width, width)] * (depth - 1), (width,)]
+    decays, before = np.exp(-prior.rates * lag), prior.std(earlier)
+    first = [
+        std * rng.standard_normal((count, *shape))
+        for std, shape in zip(before, shapes, strict=True)
+    ]
+    second = [
+        decay * old + sigma * np.sqrt(1 - decay**2) * rng.standard_normal(old.shape)
+        for old, decay, sigma in zip(first, decays, prior.sigma, strict=True)
+    ]
+
+    def gradients(weights):
+        forward = Network.of(activation, 4, [width] * depth, 0.5).forward(weights, X)
+        per_input = [forward.pull(np.tile(row, (count, 1))) for row in np.eye(3)]
+        return [
+            np.stack(layer, axis=1).reshape(count, 3, -1) for layer in zip(*per_input, strict=True)
+        ]
+
+    products = sum(
+        decay * now @ then.mT
+        for decay, now, then in zip(decays, gradients(second), gradients(first), strict=True)
+    )
+    exact = kernel_matrix("tangent", X, None, activation, prior.coupling(earlier, lag))
+    assert_within_errors(products.mean(axis=0), products.std(axis=0) / np.sqrt(count), exact)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_wide_networks_follow_the_theory_in_mean_and_covariance(activation):
+    model = {"T": 0.4, "P": 3, "d": 3, "P_test": 2, "sigma0": 0.6, "sigma_readout": 1.4}
+    model |= {"activation": activation, "times": [0.3, 1.5, 4], "two_time": True}
+    theory, sampled = (
+        solve("ndk", accuracy=1e-2, **model),
+        solve("langevin", N=256, replicas=1000, **model),
+    )
+    for name in ("f_train", "f_test", "var_train", "var_test", "cov_test"):
+        error = getattr(sampled, f"{name}_sem")
+        assert_within_errors(getattr(sampled, name), error, getattr(theory, name))

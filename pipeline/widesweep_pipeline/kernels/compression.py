@@ -30,7 +30,7 @@ Family = Callable[[Evaluator, Array, Array], Array]
 
 FINEST_TOLERANCE = 1e-13
 """Below this, new terms would only fit the rounding error of the kernel."""
-_MOST_TERMS = 250
+_FIRST_LIMIT, _GROWTH = 200, 1.25
 _RANDOM_ENTRIES = 160
 _CONFIRMATIONS = 2
 
@@ -76,7 +76,9 @@ class CompressedKernel:
         """Add terms until the error is below `tolerance` times the largest entry."""
         self.tolerance = max(tolerance, FINEST_TOLERANCE)
         confirmed: list[int] = []
-        while len(confirmed) < _CONFIRMATIONS and len(self._pivots) < _MOST_TERMS:
+        # A limit that grows bounds the memory, yet a shortfall shows as a change in the results.
+        limit = max(_FIRST_LIMIT, _GROWTH * len(self._pivots))
+        while len(confirmed) < _CONFIRMATIONS and len(self._pivots) < limit:
             current_control().pause()
             errors = np.abs(self._residual).max(axis=1)
             errors[confirmed] = -1

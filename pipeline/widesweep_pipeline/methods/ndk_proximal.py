@@ -14,6 +14,7 @@ from widesweep_pipeline.outputs import (
 )
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.solvers.lazy_network import (
+    TABLE_BYTES,
     entry_seconds,
     expected_terms,
     lazy_objection,
@@ -38,7 +39,9 @@ def compute(point: Point, data: Dataset) -> Values:
 
 def memory(point: Point) -> float:
     P, terms = point.dataset.P, expected_terms(point)
-    total = kernel_memory(point, 2 * terms + 6) + 8.0 * point.steps[-1] * (P + 8 * terms)
+    total = (
+        kernel_memory(point, 2 * terms + 6) + TABLE_BYTES + 8.0 * point.steps[-1] * (P + 8 * terms)
+    )
     if wants_covariance(point):
         total += kernel_memory(point, sum(point.steps) + 2 * len(point.steps))
     return float(total + covariance_memory(point, len(point.steps)))

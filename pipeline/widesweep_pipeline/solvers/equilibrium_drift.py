@@ -9,7 +9,11 @@ from widesweep_pipeline.kernels.compression import CompressedKernel
 from widesweep_pipeline.kernels.evaluate import kernel_diagonal, kernel_matrix
 from widesweep_pipeline.kernels.langevin_prior import FORGOTTEN
 from widesweep_pipeline.solvers.covariances import covariance_scales, row_products, with_ridge
-from widesweep_pipeline.solvers.lazy_covariance import conditioning, covariance_tolerance
+from widesweep_pipeline.solvers.lazy_covariance import (
+    conditioning,
+    covariance_tolerance,
+    rounding_error,
+)
 from widesweep_pipeline.solvers.lazy_network import LazyNetwork
 from widesweep_pipeline.solvers.panels import Memory, Panels
 from widesweep_pipeline.solvers.resolution import Resolution, first_order, until_agreement
@@ -107,4 +111,4 @@ class Drift:
             "autocov_test": solved["autocov_test"],
             "autocorrelation": solved["autocov_test"].sum(axis=1) / total,
             "tau_autocorr": solved["integral"] / total,
-        }, error
+        }, max(error, rounding_error(amplification))

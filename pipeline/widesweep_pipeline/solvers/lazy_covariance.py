@@ -17,7 +17,7 @@ import numpy as np
 from scipy import linalg
 
 from widesweep_pipeline.arrays import Array, Values
-from widesweep_pipeline.kernels.compression import CompressedKernel, Family
+from widesweep_pipeline.kernels.compression import FINEST_TOLERANCE, CompressedKernel, Family
 from widesweep_pipeline.kernels.evaluate import kernel_matrix
 from widesweep_pipeline.solvers.covariances import (
     covariance_outputs,
@@ -48,7 +48,13 @@ def conditioning(network: LazyNetwork) -> float:
 
 
 def covariance_tolerance(resolution: Resolution, amplification: float) -> float:
-    return resolution.tolerance * min(10.0, 1e3 / amplification)
+    floor = 100 * FINEST_TOLERANCE * resolution.shrink  # two orders must not share a basis
+    return max(resolution.tolerance * min(10.0, 1e3 / amplification), floor)
+
+
+def rounding_error(amplification: float) -> float:
+    """What the posterior loses at every resolution alike."""
+    return float(np.finfo(float).eps * amplification)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +147,7 @@ class _Covariance:
     def _backward_panels(self, index: int, resolution: Resolution) -> Panels:
         network, prior = self.network, self.network.prior
         time, slow = network.times[index], prior.shortest_time(network.times[index])
-        first, earliest = 1e-2 * resolution.shrink * slow, time
+        first, earliest = 3e-3 * resolution.shrink * slow, time
         if self.two_time:
             first = min(first, 1e-3 * (time - (network.times[index - 1] if index else 0)))
             earliest = next(other for other in network.times if other > 0)
@@ -275,4 +281,5 @@ def lazy_covariance(
         accuracy,
         first_order(accuracy, 4),
     )
+    error = max(error, rounding_error(problem.amplification))
     return covariance_outputs(solved, network.P, two_time), error

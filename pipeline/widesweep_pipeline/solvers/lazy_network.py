@@ -26,6 +26,8 @@ from widesweep_pipeline.solvers.volterra import (
     solve_dense,
 )
 
+TABLE_BYTES = 2e7  # what the compression tabulates, whatever the size of the data
+
 
 def lazy_objection(point: Point) -> str | None:
     if point.gamma != 0.5:
@@ -35,7 +37,7 @@ def lazy_objection(point: Point) -> str | None:
 
 def expected_terms(point: Point) -> int:
     """An upper estimate of the terms of a compressed kernel; it is larger if norms matter."""
-    return 45 if point.activation.has_kink else 130
+    return 45 if point.activation.has_kink else 160
 
 
 def entry_seconds(point: Point) -> float:
@@ -56,7 +58,7 @@ def response_memory(point: Point, times: Sequence[float], columns: int) -> float
     P, order = point.dataset.P, 6
     dense = 8.0 * min(order * P, LARGEST_FALLBACK if columns == 1 else math.inf) ** 2
     history = 8.0 * order * (_expected_panels(point, times) + 12) * columns * P
-    return kernel_memory(point, 2 * expected_terms(point) + 6) + dense + history
+    return kernel_memory(point, 2 * expected_terms(point) + 6) + dense + history + TABLE_BYTES
 
 
 def response_seconds(point: Point, times: Sequence[float], columns: int) -> float:
