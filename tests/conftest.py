@@ -4,7 +4,31 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two workers in this process, which start in no time."""
+    from widesweep.cluster import local_client
+
+    with local_client(2, processes=False) as shared:
+        yield shared
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its exit code and all that it printed."""
+    from widesweep.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        return ending.value.code or 0, "".join(capsys.readouterr())
+
+    return call

@@ -32,6 +32,7 @@ def _fire(client: Client, run: str, job: bytes, generation: int) -> None:
         future = client.submit(worker.drive, VERSIONS, job, generation, key=key, priority=1)
     fire_and_forget(future)
     # Messages to the scheduler are sent in batches, and a client that left at once might lose them.
+    assert client.scheduler is not None
     deadline = time.monotonic() + _SUBMIT_SECONDS
     while not client.sync(client.scheduler.get_task_status, keys=[key])[key]:
         if time.monotonic() > deadline:

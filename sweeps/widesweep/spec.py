@@ -201,7 +201,7 @@ def _open_datasets(
             if "." not in label or label in labels.values():
                 label = f"{label or 'data'}-{source.digest[:8]}"
             labels[source] = label
-    return tuple(sorted(set(opened), key=lambda data: labels.get(data, data))), labels  # type: ignore[arg-type]
+    return tuple(sorted(set(opened), key=lambda data: labels.get(data, data))), labels
 
 
 def _plot_table(table: Mapping[str, Any]) -> dict[str, Any]:
