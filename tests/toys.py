@@ -105,6 +105,10 @@ def spec(*methods, **parameters):
     return {"methods": list(methods or [TOY]), "parameters": usual | parameters}
 
 
+def held_walk(folder):
+    return spec(WALK, N=[1, 10], folder=str(folder))
+
+
 def computations(store, method=None):
     """How many results were ever committed, duplicates included."""
     rows = Catalog(Store.open(store)).rows()

@@ -28,6 +28,8 @@ class Grid:
     fixed: dict[str, Any]
     implied: dict[str, Any] = field(default_factory=dict)
     """Parameters that were left unset, where one value describes every cell."""
+    unread: dict[str, Any] = field(default_factory=dict)
+    """Given, but without effect here. It places this grid if another one does read it."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Where to place other grids, which did not read or did not know a parameter of this one."""
     inner: dict[str, Any] = field(default_factory=dict)

@@ -55,7 +55,7 @@ class Union:
 def _values(grid: Grid, name: str, defaults: dict[str, Any]) -> list[Any] | None:
     if name in grid.axes:
         return grid.axes[name]
-    for source in (grid.fixed, grid.implied, defaults):
+    for source in (grid.fixed, grid.implied, grid.unread, defaults):
         if name in source:
             return [source[name]]
     return None

@@ -120,6 +120,7 @@ def _grid(plan: Plan, labels: Mapping[Source, str], document: dict[str, Any] | N
         axes=plain(axes),
         fixed=plain(dict(sorted(plan.given.items()))),
         implied=plain(plan.implied),
+        unread=plain({k: v for k, v in sorted(plan.cells.fixed.items()) if k not in plan.given}),
         defaults={
             name: plain(known[name].default)
             for name in sorted([*axes, *plan.given])

@@ -127,7 +127,7 @@ def _write_netcdf(source: Store, path: Path) -> None:
                     {"zlib": True} if variable.dtype.kind == "f" and variable.ndim else {}
                 )
                 if variable.dtype.kind == "T":
-                    child[str(name)] = child[str(name)].astype(object)
+                    child[str(name)] = child[str(name)].load().astype(object)
         import dask
 
         with dask.config.set(scheduler="synchronous"):

@@ -51,7 +51,11 @@ def test_dry_run_run_and_extend(folder, cli):
 
     text = cli("run", "small.toml", "--dry-run", "--set", "T=0.1,0.5,1")[1]
     assert text.split("\n")[1].split()[:4] == ["nngp", "6", "4", "2"]
-    assert cli("status", "small.zarr", "--watch")[1].split("\n")[1].split()[:3] == ["nngp", "4", "4"]
+    assert cli("status", "small.zarr", "--watch")[1].split("\n")[1].split()[:3] == [
+        "nngp",
+        "4",
+        "4",
+    ]
     assert cli("cancel", "small.zarr") == (0, "Nothing is running.\n")
 
 
@@ -101,7 +105,9 @@ def test_a_failed_point_gives_exit_1_and_its_reason(folder, cli, monkeypatch):
     assert code == 1
     assert "nngp failed at P=4, T=0.1 and 3 more: ArithmeticError: ?[2J no luck at 0.1" in text
     monkeypatch.undo()
-    assert cli("run", folder / "bare.toml", "--store", folder / "bare.zarr", "--retry-failed")[0] == 0
+    assert (
+        cli("run", folder / "bare.toml", "--store", folder / "bare.zarr", "--retry-failed")[0] == 0
+    )
 
 
 @pytest.mark.parametrize("name", ["out.zarr", "out.nc"])

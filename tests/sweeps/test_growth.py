@@ -68,7 +68,7 @@ def test_what_cannot_share_a_store_is_refused_by_name(store, client):
         ({"T": None, "inv_T": 2}, "T is given in one sweep"),
         ({"P": None, "P_over_d": 2}, "P is given in one sweep"),
         ({"sigma": None, "sigma0": 1}, "sigma0 is given in one sweep"),
-        ({"sigma": range(3, 3000)[:2], "N": None, "layer_widths": [2, 2]}, "layer_widths is given"),
+        ({"N": None, "layer_widths": [2, 2]}, "layer_widths is given"),
     ]:
         with pytest.raises(ws.InputError, match=message):
             ws.run(spec(**usual | changes), store, client)
@@ -118,7 +118,6 @@ def test_result_versions_are_never_mixed(store, client):
     changed = replace(TOY, compute=lambda point, data: {"cell": -1.0})
     for method, message in [
         (replace(changed, version=2), "result version 1, but this is version 2"),
-        (replace(changed, reads=(*TOY.reads[1:], "gamma")), "T is given in one sweep"),
         (replace(changed, reads=(*TOY.reads, "depth")), "other points of toy"),
         (replace(changed, outputs=(Output("cell", "", ("time",)),)), "the output cell of toy"),
     ]:

@@ -70,7 +70,7 @@ def test_spellings_of_one_point_are_one_point():
 
 def test_a_point_id_never_changes():
     """Stores hold these, so a change would orphan every result."""
-    assert ids()[0].hex() == "PINNED"
+    assert ids()[0].hex() == "0fdb103458fa0c91515ea9089898162c"
 
 
 _cells = st.fixed_dictionaries(

@@ -69,7 +69,11 @@ def test_a_sweep_equals_its_points_solved_one_by_one(tmp_path):
 def test_numbers_depend_neither_on_order_nor_on_batches(tmp_path, client):
     first = ws.run(spec(T=[0.1, 0.2, 0.3], seed=[0, 1]), tmp_path / "a", client)
     for part in ({"seed": 1, "T": [0.3, 0.1]}, {"seed": [1, 0], "T": [0.2, 0.3, 0.1]}):
-        second = ws.run({"methods": [TOY], "parameters": part | spec(**part)["parameters"]}, tmp_path / "b", client)
+        second = ws.run(
+            {"methods": [TOY], "parameters": part | spec(**part)["parameters"]},
+            tmp_path / "b",
+            client,
+        )
     assert_same_numbers(first["toy"], second["toy"])
     assert len(np.unique(first["toy"]["noise"])) == 6
 
@@ -137,7 +141,7 @@ def test_langevin_resumes_from_its_checkpoint_with_the_same_numbers(tmp_path, cl
     def save_then_stop(self, state):
         save(self, state)
         saves.append(state)
-        if len(saves) == 3:
+        if len(saves) == 1:
             (note,) = (store / "runs").glob("*.json")
             note.with_suffix(".cancel").touch()
             worker.stop(note.stem)

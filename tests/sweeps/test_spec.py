@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import TOY, spec
 
@@ -133,7 +133,14 @@ def test_ranges_hold_the_labels_that_people_type():
 
 
 def test_overrides_replace_unset_and_displace(tmp_path):
-    settings = ["T=0.1,0.2", "σ0=", "P_over_d=2", "methods=nngp", "N={log=[4,16],num=3}", "link=he3"]
+    settings = [
+        "T=0.1,0.2",
+        "σ0=",
+        "P_over_d=2",
+        "methods=nngp",
+        "N={log=[4,16],num=3}",
+        "link=he3",
+    ]
     changed = loaded(tmp_path, CLEAN, **dict(map(parse_setting, settings)))
     assert changed.axes == {"T": (0.1, 0.2), "N": (4, 8, 16)}
     assert changed.fixed == {"beta": 0.5, "d": 4, "P_over_d": 2.0, "link": "he3"}
@@ -144,9 +151,9 @@ def test_overrides_replace_unset_and_displace(tmp_path):
 
 def test_a_data_file_is_found_beside_its_spec(tmp_path):
     np.savez(tmp_path / "mine.npz", X=np.eye(3), y=np.ones(3))
-    assert list(loaded(tmp_path, CLEAN.replace("d = 4", 'dataset = "mine.npz"')).labels.values()) == [
-        "mine.npz"
-    ]
+    assert list(
+        loaded(tmp_path, CLEAN.replace("d = 4", 'dataset = "mine.npz"')).labels.values()
+    ) == ["mine.npz"]
 
 
 @pytest.mark.parametrize(
@@ -173,8 +180,8 @@ _anything = st.recursive(
 )
 
 
-@pytest.mark.parametrize("name", sorted(known_parameters()))
-@given(_anything)
+@settings(max_examples=600)
+@given(st.sampled_from(sorted(known_parameters())), _anything)
 def test_any_value_is_read_or_refused_in_words(name, value):
     try:
         checked = load_spec(spec(**{name: value}))
@@ -195,7 +202,7 @@ def test_any_text_is_parsed_or_refused_with_a_line(text):
 @given(st.text(max_size=20))
 def test_quoting_greek_keys_leaves_strings_and_comments_alone(text):
     quoted = json.dumps(f"σ = {text}, β = ", ensure_ascii=False).replace("\x7f", "")
-    parsed = parse_toml(f"σ = {quoted}  # β = \"\nβ = 1", "spec")
+    parsed = parse_toml(f'σ = {quoted}  # β = "\nβ = 1', "spec")
     assert parsed == {"σ": json.loads(quoted), "β": 1}
 
 
