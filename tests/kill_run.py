@@ -17,10 +17,10 @@ from collections import Counter
 from functools import partial
 
 import xarray as xr
-from processes import Processes
-from toys import WALK, assert_same_numbers, numbers, spec, wait_until
 
 import widesweep as ws
+from processes import Processes
+from toys import WALK, assert_same_numbers, numbers, spec, wait_until
 from widesweep.runner_queue import Pace
 from widesweep_storage.catalog import Catalog
 from widesweep_storage.files import LocalFiles, S3Files

@@ -6,6 +6,7 @@ import subprocess
 import urllib.request
 
 import pytest
+
 from processes import free_ports
 from toys import wait_until
 

@@ -43,6 +43,7 @@ TOY = Method(
         Output("converged", "whether N > 1", dtype="bool"),
     ),
     seconds=lambda point: 1e-4,
+    memory=lambda point: 1e6,
 )
 _FOLDER = Parameter("folder", "str", "where the test leaves signals", "", seeds_noise=False)
 

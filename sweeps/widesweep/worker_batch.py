@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+import numba
+
 from widesweep.spec_methods import unpack_method
 from widesweep.threads import one_blas_thread
 from widesweep.versions import software_versions
@@ -85,6 +87,8 @@ class PointRunner:
         self._batch = batch
         self._store = reach_store(batch.url, batch.run)
         self._method = unpack_method(batch.method)
+        if not isinstance(batch.method, str):  # a user's parallel loops; ours use `Control.threads`
+            numba.set_num_threads(1)
         self._control = Control(batch.threads, should_stop, self._is_due, self._save, self._load)
         self._number = 0
         self._due = 0.0

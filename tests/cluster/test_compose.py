@@ -7,14 +7,15 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+import widesweep as ws
 from processes import free_ports
 from services import answers, private_ports, require, use_only
 from toys import wait_until
-
-import widesweep as ws
 
 ROOT = Path(__file__).parents[2]
 
@@ -85,7 +86,7 @@ def test_the_commands_of_the_compose_file_run_a_sweep(tmp_path, monkeypatch):
             start(name, stack)
         for name in ("s3", "scheduler", "worker"):
             check = [on_loopback(word) for word in found[name]["healthcheck"]["test"]]
-            wait_until(lambda url=re.search(r"http://[\w.:/]+", check[-1])[0]: answers(url))
+            wait_until(partial(answers, re.search(r"http://[\w.:/]+", check[-1])[0]))
             if check[1] == "python":
                 subprocess.run([sys.executable, *check[2:]], check=True)
         assert start("submit", stack).wait(300) == 0

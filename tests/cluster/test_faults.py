@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+
+import widesweep as ws
 from kill_run import VICTIMS, kill_run
 from processes import Processes
 from toys import FAULTY, assert_same_numbers, computations, spec, wait_until
-
-import widesweep as ws
 from widesweep.errors import RunError
 from widesweep_storage import files
 
@@ -47,7 +47,7 @@ def test_ctrl_c_in_a_script_without_a_main_guard(tmp_path):
             def compute(point, data):
                 return toys.WALK.compute(point, data) | {{"cell": helper.double(point.N)}}
 
-            mine = dataclasses.replace(toys.WALK, compute=compute, seconds=lambda point: 9 / point.N)
+            mine = dataclasses.replace(toys.WALK, compute=compute, seconds=lambda at: 9 / at.N)
             try:
                 ws.run(toys.spec(mine, N=[1, 10], folder=os.getcwd()), "s", workers=1)
             except KeyboardInterrupt:

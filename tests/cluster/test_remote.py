@@ -5,10 +5,10 @@ from functools import partial
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
-from processes import Processes
-from toys import WALK, assert_same_numbers, computations, held_walk, spec, wait_until
 
 import widesweep as ws
+from processes import Processes
+from toys import WALK, assert_same_numbers, computations, held_walk, spec, wait_until
 from widesweep.runner_queue import Pace
 from widesweep.versions import software_versions
 from widesweep_storage import store as storage

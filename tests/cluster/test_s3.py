@@ -3,10 +3,10 @@ import time
 
 import pytest
 import xarray as xr
-from services import Seaweed, require, use_only
-from toys import WALK, assert_same_numbers, computations, spec, wait_until
 
 import widesweep as ws
+from services import Seaweed, require, use_only
+from toys import WALK, assert_same_numbers, computations, spec, wait_until
 from widesweep_storage.catalog import Catalog, pack
 from widesweep_storage.store import Store
 
@@ -86,11 +86,12 @@ def test_a_wrong_secret_is_refused_at_once(s3, monkeypatch):
 
 def test_a_sweep_rides_out_an_outage(s3, client, tmp_path):
     store, sweep = "s3://results/outage.zarr", spec(WALK, N=[1, 10], folder=str(tmp_path))
+    ws.run(spec(WALK, N=1, folder=str(tmp_path)), store, client)
     (tmp_path / "hold").touch()
     thread = threading.Thread(target=ws.run, args=(sweep, store, client))
     thread.start()
     try:
-        wait_until(lambda: any(tmp_path.glob("held-*")) and computations(store))
+        wait_until(lambda: any(tmp_path.glob("held-*")))
         s3.kill()
     finally:
         (tmp_path / "hold").unlink()
@@ -98,4 +99,5 @@ def test_a_sweep_rides_out_an_outage(s3, client, tmp_path):
     assert thread.is_alive()
     s3.start()
     thread.join()
+    assert computations(store) == 2
     assert_same_numbers(ws.open(store)["walk"], ws.run(sweep, tmp_path / "clean", client)["walk"])

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 import xarray as xr
-from toys import FAULTY, TOY, assert_same_numbers, computations, spec
 
 import widesweep as ws
+from toys import FAULTY, TOY, assert_same_numbers, computations, spec
 from widesweep.spec_text import recipe_paths
 from widesweep_pipeline.registry import built_in_methods
 

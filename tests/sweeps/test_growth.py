@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toys import TOY, assert_cells_reveal_their_labels, computations, spec
 
 import widesweep as ws
+from toys import TOY, assert_cells_reveal_their_labels, computations, spec
 from widesweep.runner import run_points
 from widesweep_pipeline.outputs import Output
 from widesweep_storage.status import DONE, NOT_REQUESTED

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import TOY, spec
 
+from toys import TOY, spec
 from widesweep import InputError
 from widesweep.plan import plan_spec
 from widesweep.plan_store import standing

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import threadpoolctl
 import xarray as xr
+
+import widesweep as ws
 from toys import (
     FAULTY,
     TOY,
@@ -17,8 +19,6 @@ from toys import (
     spec,
     wait_until,
 )
-
-import widesweep as ws
 from widesweep.errors import Cancelled
 from widesweep.plan import plan_spec
 from widesweep.runner_queue import Pace

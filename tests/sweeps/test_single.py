@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from toys import FAULTY
 
 import widesweep as ws
+from toys import FAULTY
 
 X, X2 = np.random.default_rng(0).standard_normal((2, 4, 3))
 

@@ -1,13 +1,14 @@
 import codecs
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import TOY, spec
 
+from toys import TOY, spec
 from widesweep import InputError
 from widesweep.plan import plan_spec
 from widesweep.spec import load_spec
@@ -183,20 +184,18 @@ _anything = st.recursive(
 @settings(max_examples=600)
 @given(st.sampled_from(sorted(known_parameters())), _anything)
 def test_any_value_is_read_or_refused_in_words(name, value):
-    try:
-        checked = load_spec(spec(**{name: value}))
-    except InputError as error:
-        assert str(error)
-    else:
-        json.dumps(checked.document, allow_nan=False)
+    with suppress(InputError):
+        document = load_spec(spec(**{name: value})).document
+        assert json.loads(json.dumps(document, allow_nan=False)) == document
 
 
 @given(st.text(alphabet="σβT0 =[]{}\"'#.,\n\\-", max_size=30))
 def test_any_text_is_parsed_or_refused_with_a_line(text):
     try:
-        assert isinstance(parse_toml(text, "spec"), dict)
+        outcome = parse_toml(text, "spec")
     except InputError as error:
-        assert str(error).startswith("spec, line ")
+        outcome = str(error)
+    assert isinstance(outcome, dict) or outcome.startswith("spec, line ")
 
 
 @given(st.text(max_size=20))

@@ -1,0 +1,197 @@
+import itertools
+import math
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import widesweep as ws
+from toys import TOY, assert_cells_reveal_their_labels, computations, spec
+from widesweep_storage import publish as publishing
+from widesweep_storage.checkpoints import Checkpoints
+from widesweep_storage.cleanup import collect_garbage, delete_interim_views
+from widesweep_storage.grids import SIZES, Grid, put_declaration, put_grid
+from widesweep_storage.publish import publish, root_attributes
+from widesweep_storage.records import MethodKey, Row, commit
+from widesweep_storage.status import DONE
+from widesweep_storage.store import Store
+from widesweep_storage.union import unite
+from widesweep_storage.view import chunk_shape
+
+KEY = MethodKey("toy", 1)
+FIXTURE = Path(__file__).with_name("format-1.zip")
+
+
+def point_id(number):
+    return int(number).to_bytes(16, "little")
+
+
+def request(store, values, **fixed):
+    outputs = {
+        "x": {"long_name": "x", "dims": [], "dtype": "float"},
+        "square": {"long_name": "square", "dims": ["i", "j"], "dtype": "float"},
+    }
+    put_declaration(store, KEY, {"summary": "", "parameters": {}, "outputs": outputs})
+    cells = {"id": np.array([point_id(value) for value in values], "S16")}
+    cells |= dict.fromkeys(SIZES, np.zeros(len(values), int))
+    put_grid(store, Grid(*KEY, {"n": list(values)}, fixed, submitted=time.time()), cells)
+
+
+def finish(store, values):
+    outputs = [{"x": np.array(1.0 * n), "square": np.full((n % 7, n % 5), 1.0 * n)} for n in values]
+    rows = [Row(point_id(n), DONE, "", 0, 0, own) for n, own in zip(values, outputs, strict=True)]
+    commit(store, KEY, rows, {})
+
+
+def current(store):
+    root = xr.open_datatree(store.url, engine="zarr")
+    return root[root.attrs["current"]]["toy"].to_dataset()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store.open_or_create(tmp_path / "s")
+
+
+_values = st.lists(st.integers(0, 4), min_size=1, max_size=3, unique=True)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), _values), min_size=1, max_size=4))
+def test_each_cell_of_each_grid_lies_under_its_own_labels_in_the_union(givens):
+    def grid(given):
+        axes = {name: values for name, values in given.items() if len(values) > 1}
+        fixed = {name: values[0] for name, values in given.items() if name not in axes}
+        return Grid(*KEY, axes, fixed, defaults=dict.fromkeys(given, 2))
+
+    grids = [grid(given) for given in givens]
+    union = unite(grids)
+    assert list(union.axes.items()) == list(unite(grids[::-1] + grids).axes.items())
+    assert all(labels == sorted(set(labels)) for labels in union.axes.values())
+    labelled = list(itertools.product(*union.axes.values()))
+    for own in grids:
+        places = union.positions(own, {"id": np.zeros(own.size)})
+        for place, values in zip(places, itertools.product(*own.axes.values()), strict=True):
+            cell = dict.fromkeys("abc", 2) | own.fixed | dict(zip(own.axes, values, strict=True))
+            shown = union.fixed | dict(zip(union.axes, labelled[place], strict=True))
+            assert shown.items() <= cell.items()
+
+
+@given(st.lists(st.integers(0, 50), max_size=4), st.integers(1, 1000))
+def test_a_chunk_keeps_to_its_size(shape, entries):
+    chunks = chunk_shape(shape, entries)
+    assert math.prod(chunks) <= entries
+    assert all(1 <= chunk <= max(length, 1) for chunk, length in zip(chunks, shape, strict=True))
+
+
+@pytest.mark.parametrize("chunk_bytes", [100, 1000])
+def test_ragged_outputs_are_padded_whatever_the_chunks(store, monkeypatch, chunk_bytes):
+    monkeypatch.setattr("widesweep_storage.view.CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("widesweep_storage.spool._IN_MEMORY_BYTES", 100)
+    request(store, range(1, 36))
+    for part in np.array_split(np.random.default_rng(0).permutation(np.arange(1, 35)), 4):
+        finish(store, part.tolist())
+    publish(store)
+    data = current(store)
+    n = data["n"]
+    inside = (data["i"] < n % 7) & (data["j"] < n % 5) & (n < 35)
+    assert (data["square"].fillna(-1) == n.where(inside, -1)).all()
+    assert data["status"].values.tolist() == [1] * 34 + [0]
+
+
+def test_a_reader_keeps_its_labels_while_the_store_grows_and_notices_a_deleted_view(store):
+    request(store, [2, 4])
+    finish(store, [2, 4])
+    publish(store)
+    early, too_late = current(store), current(store)
+    request(store, [1, 3])
+    finish(store, [1, 3])
+    publish(store)
+    assert early["x"].sel(n=4) == 4
+    assert current(store)["x"].values.tolist() == [1, 2, 3, 4]
+    collect_garbage(store, age=0)
+    assert too_late["status"].values.tolist() == [-1, -1]
+
+
+def test_a_slow_publisher_does_not_leave_the_root_on_old_data(store, monkeypatch):
+    request(store, [1, 2])
+    finish(store, [1])
+    switch = publishing._root_metadata
+
+    def be_overtaken(*arguments):
+        monkeypatch.setattr(publishing, "_root_metadata", switch)
+        finish(store, [2])
+        publish(store)
+        return switch(*arguments)
+
+    monkeypatch.setattr(publishing, "_root_metadata", be_overtaken)
+    publish(store)
+    assert current(store)["x"].values.tolist() == [1, 2]
+
+
+def test_of_two_grids_that_raced_and_conflict_the_first_is_shown(store):
+    request(store, [1, 2], times=[1])
+    request(store, [2, 3], times=[2])
+    (problem,) = publish(store).problems
+    assert "times = [2]" in problem
+    assert current(store)["n"].values.tolist() == [1, 2]
+
+
+def test_only_interim_views_go_by_themselves_and_only_after_their_grace(store):
+    request(store, range(1, 5))
+    views = []
+    for hours_ago, final in [(4, False), (3, True), (2, False), (0, False)]:
+        finish(store, [len(views) + 1])
+        views.append(store.files.root / publish(store, final=final).view)
+        os.utime(views[-1] / "zarr.json", (time.time() - 3600 * hours_ago,) * 2)
+    delete_interim_views(store)
+    assert [view.exists() for view in views] == [False, True, True, True]
+    collect_garbage(store)
+    assert [view.exists() for view in views] == [False, False, True, True]
+    collect_garbage(store, age=0)
+    assert [view.exists() for view in views] == [False, False, False, True]
+    assert root_attributes(store)["current"] == views[-1].name
+
+
+def test_gc_spares_the_checkpoints_of_unfinished_points(store):
+    finish(store, [1])
+    spent, needed = (Checkpoints(store, KEY, point_id(n)) for n in (1, 2))
+    for checkpoints in (spent, needed):
+        checkpoints.save({"step": 1})
+    collect_garbage(store, age=0)
+    assert (spent.load(), needed.load()) == (None, {"step": 1})
+    collect_garbage(store, age=0, unfinished=True)
+    assert needed.load() is None
+
+
+def test_a_large_store_that_lags_says_so(store, monkeypatch):
+    request(store, [1, 2])
+    publish(store)
+    finish(store, [1])
+    assert ws.open(store.url)["toy"]["status"].values.tolist() == [1, 0]
+    monkeypatch.setattr("widesweep.results._FRESH_RECORD_BYTES", 0)
+    with pytest.warns(RuntimeWarning, match="newer results"):
+        assert ws.open(store.url)["toy"]["x"].isnull().all()
+
+
+def test_the_committed_store_of_format_1_opens_republishes_and_grows(tmp_path, client):
+    """Never make this file again: it stands for the stores that users already have."""
+    store = tmp_path / "s"
+    shutil.unpack_archive(FIXTURE, store)
+    root = xr.open_datatree(store, engine="zarr")
+    published = root[root.attrs["current"]].load()
+    rebuilt = xr.open_datatree(store / publish(Store.open(store), force=True).view, engine="zarr")
+    for tree in (published, rebuilt, ws.open(store)):
+        assert tree["toy"]["status"].values.tolist() == [[1, 6, 1], [1, 1, 1]]
+        assert tree["faulty"]["error"].values.tolist() == ["", "ZeroDivisionError: unlucky"]
+        assert_cells_reveal_their_labels(tree["toy"])
+        assert tree["nngp"]["f_train"].values == pytest.approx([0.4, 0.8])
+
+    grown = ws.run(spec(TOY, T=[0.1, 0.3, 0.4], P=[2, 3]), store, client)["toy"]
+    assert computations(store, "toy") == 5 + 2
+    assert_cells_reveal_their_labels(grown)
