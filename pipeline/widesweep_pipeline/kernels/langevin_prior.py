@@ -28,6 +28,10 @@ class LangevinPrior:
     def is_stationary(self) -> bool:
         return self.sigma == self.sigma0
 
+    @property
+    def starts_smoothly(self) -> bool:
+        return bool(np.all(np.square(self.sigma0) >= _SMALLEST_START * np.square(self.sigma)))
+
     def variance(self, time: Array | float) -> Array:
         return prior_variance(time, self.T, self.sigma, self.sigma0)
 

@@ -28,7 +28,7 @@ def lazy_mean(network: LazyNetwork, accuracy: float) -> tuple[Values, float]:
         solver: PanelSolver = solve_dense
         if iterative is not None:
             matrices = kernel.basis[:, : network.P].swapaxes(1, 2)
-            residual = 100 * kernel.tolerance * float(np.linalg.norm(y))
+            residual = 3e-6 * resolution.shrink**2 * float(np.linalg.norm(y))
             solver = iterative.prepare(matrices, kernel.tolerance, residual)
         # The unknown is the residual y - f, which keeps its digits when the fit is nearly complete.
         residuals, tests = zip(*network.respond(kernel, labels, resolution, solver), strict=True)

@@ -13,6 +13,7 @@ from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.kernels.compression import CompressedKernel, Family
 from widesweep_pipeline.kernels.evaluate import Kind, kernel_diagonal, kernel_matrix
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
+from widesweep_pipeline.kernels.tabulation import TabulatedKernel
 from widesweep_pipeline.method import FLOPS, kernel_memory
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.solvers.covariances import row_products
@@ -104,7 +105,11 @@ class LazyNetwork:
     def compress(self, *families: Family, until: float | None = None) -> CompressedKernel:
         """Between all inputs at the later time and the training inputs at the earlier one."""
         sample = self.prior.sample(until or self.times[-1])
-        return CompressedKernel(families, self.inputs, self.data.X, self.activation, sample)
+        arguments = families, self.inputs, self.data.X, self.activation, sample
+        # Weights that start at zero give the kernel a root singularity, which no spline follows.
+        if self.activation.name == "tanh" and self.prior.starts_smoothly:
+            return TabulatedKernel(*arguments, self.prior.shortest_time(0))
+        return CompressedKernel(*arguments)
 
     def panels(self, resolution: Resolution) -> Panels:
         first_output = next(time for time in self.times if time > 0)
