@@ -99,7 +99,8 @@ class ViewBuilder:
     def _write_outputs(
         self, group: zarr.Group, child: Group, spool: Spool, rows: Array, *, any_done: bool
     ) -> None:
-        labelled = child.union.grids[0].inner
+        # The grids share their labels. Where their units differ, the name without one is shortest.
+        labelled = min((grid.inner for grid in child.union.grids), key=lambda own: len(str(own)))
         error = {"long_name": LONG_NAMES["error"], "dims": [], "dtype": "str"}
         row_count = len(spool.rows())
         outputs, lengths = {}, {dim: len(labels) for dim, (_, labels) in labelled.items()}

@@ -11,6 +11,7 @@ import numpy as np
 from widesweep.limits import MAX_CELLS
 from widesweep.plan import Plan, inner_labels
 from widesweep.spec import Spec
+from widesweep.spec_methods import code_digest, is_built_in
 from widesweep.versions import software_versions
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.data.source import Source
@@ -29,6 +30,8 @@ from widesweep_storage.records import MethodKey, statuses
 from widesweep_storage.status import FAILED, PENDING
 from widesweep_storage.store import Store
 from widesweep_storage.union import Group, unite, unite_those_that_fit
+
+_OWN_CODE = "method source"
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,15 @@ def _check_growth(store: Store, plan: Plan, grid: Grid, siblings: Sequence[Grid]
             f"The store holds other points of {grid.method} under the same parameter values: the "
             "method now reads other parameters. Raise its version, or use a new store."
         )
-    return [
-        f"{name} becomes an axis of {grid.method}."
-        for name in after.axes
-        if name not in before.axes
-    ]
+    new_axes = [name for name in after.axes if name not in before.axes]
+    notices = [f"{name} becomes an axis of {grid.method}." for name in new_axes]
+    # Not refused, because mending a method is how its failed points get to be retried.
+    if any(old.versions.get(_OWN_CODE) != grid.versions.get(_OWN_CODE) for old in siblings):
+        notices.append(
+            f"Warning: the code of {grid.method} has changed, but the store keeps the points of "
+            "its old code. If their numbers differ, raise the method's version or use a new store."
+        )
+    return notices
 
 
 def _grid(plan: Plan, labels: Mapping[Source, str], document: dict[str, Any] | None) -> Grid:
@@ -113,6 +120,7 @@ def _grid(plan: Plan, labels: Mapping[Source, str], document: dict[str, Any] | N
         return json.loads(json.dumps(value, default=labels.__getitem__))
 
     known, axes = known_parameters([plan.method]), plan.cells.axes
+    own_code = {} if is_built_in(plan.method) else {_OWN_CODE: code_digest(plan.method)}
     used = axes.get("dataset", [plan.given.get("dataset")])
     return Grid(
         method=plan.method.name,
@@ -130,7 +138,7 @@ def _grid(plan: Plan, labels: Mapping[Source, str], document: dict[str, Any] | N
         data={label: source.digest for source, label in labels.items() if source in used},
         scattered=plan.cells.index is not None,
         spec=document,
-        versions=software_versions(),
+        versions=software_versions() | own_code,
     )
 
 

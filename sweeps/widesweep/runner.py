@@ -142,7 +142,12 @@ def checked_plans(spec: Spec, options: Options) -> list[Plan]:
         for plan in plans:
             inner = inner_labels(plan.implied | plan.given)
             axes[plan.method.name] |= {dim: list(values) for dim, (_, values) in inner.items()}
-        check_plot_tables(spec.plots, spec.methods, axes)
+        try:
+            check_plot_tables(spec.plots, spec.methods, axes)
+        except InputError as error:
+            if not spec.is_overridden:
+                raise
+            options.notify(f"With these overrides, not every figure can be drawn. {error}")
     return plans
 
 

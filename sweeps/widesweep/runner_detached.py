@@ -55,6 +55,7 @@ def drive_on_worker(packed: bytes, generation: int) -> None:
             return
         try:
             put_note(store, job.run, "running", **note)
+            job = replace(job, wary=generation > 0)
             state = "finished" if _complete(client, job, store, note) else "stopped"
             put_note(store, job.run, state, **note)
         except Exception as error:

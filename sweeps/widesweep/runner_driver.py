@@ -61,6 +61,7 @@ class Driver:
         self._landed: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._submitted = self._setbacks = 0
         self._last_note, self._last_worker = -HEARTBEAT_SECONDS, time.monotonic()
+        self._last_receipt = time.monotonic()
         self._is_cancelled = False
 
     def drive(self) -> bool:
@@ -87,8 +88,10 @@ class Driver:
         statuses = sum((own.statuses for own in self._queues), Counter[str]())
         total = sum(len(own.work.ids) for own in self._queues)
         busy = min(self._workers.slots, total - statuses.total())
-        seconds = sum(own.seconds_left for own in self._queues) / busy if busy else None
-        return Progress(statuses, total, seconds, len(self._workers.fit))
+        seconds = sum(own.seconds_left for own in self._queues) / busy if busy else 0.0
+        seconds -= time.monotonic() - self._last_receipt
+        # An estimate that has run out, as during compilation, is not worth showing.
+        return Progress(statuses, total, seconds if seconds > 0 else None, len(self._workers.fit))
 
     def _look_around(self) -> None:
         if self._client.status != "running":
@@ -125,6 +128,8 @@ class Driver:
             target = self._job.pace.batch_seconds
             span = own.take(min(target, max(share, target / 20)))
             self._submitted += 1
+            if self._job.wary and self._submitted <= room:
+                span = replace(span, deaths=max(span.deaths, 1))
             future = self._client.submit(
                 worker.run_batch,
                 VERSIONS,
@@ -173,7 +178,7 @@ class Driver:
             self._setback(error)
             own.put_back(span)
         else:
-            self._setbacks = 0
+            self._setbacks, self._last_receipt = 0, time.monotonic()
             own.settle(span, receipt)
 
     def _setback(self, error: Exception) -> None:

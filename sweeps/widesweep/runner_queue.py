@@ -17,6 +17,9 @@ from widesweep_storage.records import MethodKey, best_rows
 from widesweep_storage.status import FAILED
 
 _MAX_BATCH = 20_000
+# Each isolated batch starts a process, so they are longer, and a short one says little of speed.
+_ISOLATED_STRETCH = 10
+_CHILD_START_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Job:
     started: float
     cores: int = 0
     """Of a local cluster. A point may use those that have no point of their own."""
+    wary: bool = False
+    """Whether the first batches are isolated, because one may have killed the last driver."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +114,7 @@ class Queue:
     def take(self, seconds: float) -> Span:
         """About this much work, and at least one point."""
         span = self.waiting.popleft()
-        if span.deaths:
-            return span
+        seconds *= _ISOLATED_STRETCH if span.deaths else 1
         reach = self._elapsed[span.start] + seconds / self.slowness
         fits = int(np.searchsorted(self._elapsed, reach, "right")) - 1
         stop = min(max(fits, span.start + 1), span.stop, span.start + _MAX_BATCH)
@@ -126,7 +130,7 @@ class Queue:
         estimate = float(self._elapsed[reached] - self._elapsed[span.start])
         self.statuses += receipt.statuses
         self._estimate_left -= estimate
-        if estimate > 0 and not span.deaths:
+        if estimate > 0 and (not span.deaths or receipt.seconds > _CHILD_START_SECONDS):
             # The past fades fast, because a worker's first point pays for imports and compilation.
             measured, estimated = (0.3 * seconds for seconds in self._measured)
             self._measured = (measured + receipt.seconds, estimated + estimate)
@@ -146,6 +150,6 @@ class Queue:
             ids=work.ids[own].tolist(),
             threads=threads,
             isolated=span.deaths > 0,
-            seconds=1.5 * job.pace.batch_seconds,
+            seconds=1.5 * job.pace.batch_seconds * (_ISOLATED_STRETCH if span.deaths else 1),
             checkpoint_seconds=job.pace.checkpoint_seconds,
         )

@@ -50,6 +50,7 @@ class Spec:
     plots: list[dict[str, Any]]
     document: dict[str, Any] | None
     """As written, with the overrides, in JSON types."""
+    is_overridden: bool = False
 
 
 def load_spec(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
@@ -63,6 +64,7 @@ def load_spec(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spe
         raw = parse_toml(text, str(path))
     else:
         raise InputError(f"A spec is a path, a recipe's name or a dict, not {type(spec).__name__}.")
+    is_overridden = bool(overrides)
     blame = partial(_blaming, path, text, set(overrides))
     raw |= {key: overrides.pop(key) for key in ("name", "methods") if key in overrides}
     document = _check_document(raw, blame)
@@ -92,6 +94,7 @@ def load_spec(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spe
         axes={name: own for name, own in values.items() if len(own) > 1},
         labels=labels,
         plots=plots,
+        is_overridden=is_overridden,
         document=_as_json(
             {key: value for key, value in written.items() if value}
             | {"methods": [method.name for method in methods]}

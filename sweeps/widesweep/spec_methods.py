@@ -1,12 +1,14 @@
 """The methods of a spec, and how a user's own ones travel to the workers."""
 
+import dataclasses
 import functools
+import hashlib
 import pickle
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
 import cloudpickle
@@ -83,6 +85,35 @@ def pack_method(method: Method) -> str | bytes:
 @functools.lru_cache(maxsize=8)
 def unpack_method(packed: str | bytes) -> Method:
     return find_method(packed) if isinstance(packed, str) else cast(Method, pickle.loads(packed))
+
+
+def code_digest(method: Method) -> str:
+    """Changes with the user's functions behind a method, and with the numbers that they use."""
+    parts = _code_parts(method.compute, set())
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
+
+
+def _code_parts(thing: Any, seen: set[int]) -> Iterator[str]:
+    inner: Sequence[Any] = ()
+    if isinstance(thing, str | bytes | int | float):
+        yield repr(thing)
+    elif isinstance(thing, CodeType):
+        inner = [thing.co_code, thing.co_names, thing.co_consts]
+    elif isinstance(thing, tuple):
+        inner = thing
+    elif isinstance(thing, functools.partial):
+        inner = [thing.func, thing.args, *thing.keywords.values()]
+    elif dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        inner = [getattr(thing, field.name) for field in dataclasses.fields(thing)]
+    elif isinstance(thing, FunctionType) and id(thing) not in seen:
+        seen.add(id(thing))
+        inner = list(_enclosed(thing))
+        module = sys.modules.get(thing.__module__)
+        if module is None or _is_own(module):
+            used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+            inner = [thing.__code__, thing.__defaults__, *inner, *used]
+    for part in inner:
+        yield from _code_parts(part, seen)
 
 
 def _own_modules(things: Sequence[Any], seen: set[int]) -> Iterator[ModuleType]:

@@ -151,6 +151,10 @@ class _OpenRecord:
         self._rows: list[Row] = []
         self._checkpointed: list[bytes] = []
 
+    @property
+    def age(self) -> float:
+        return time.time() - self._rows[0].finished if self._rows else 0.0
+
     def add(self, point_id: bytes, result: Result, has_checkpoints: bool) -> None:
         values: Mapping[str, Any] = result.values
         status, error = _CODES[result.status], result.error[:_ERROR_LENGTH]
@@ -178,7 +182,7 @@ def compute_batch(batch: Batch, should_stop: Callable[[], bool], memory: float) 
     start = time.monotonic()
 
     def at_pause() -> bool:
-        if time.monotonic() - start > batch.seconds:  # quick points must not wait for a slow one
+        if record.age > batch.seconds:  # quick points must not wait for a slow one
             try:
                 record.commit()
             except StoreUnavailable:
@@ -199,8 +203,7 @@ def compute_batch(batch: Batch, should_stop: Callable[[], bool], memory: float) 
                 if should_stop():
                     break
                 record.add(point_id, *compute(number))
-                is_late = not batch.isolated and time.monotonic() - start > batch.seconds
-                if is_late or record.size > _RECORD_BYTES:
+                if time.monotonic() - start > batch.seconds or record.size > _RECORD_BYTES:
                     break
         except Stopped:
             pass

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import threading
 from functools import partial
 
@@ -8,7 +9,7 @@ from distributed import Client, LocalCluster, Security
 
 import widesweep as ws
 from processes import Processes
-from toys import WALK, assert_same_numbers, computations, held_walk, spec, wait_until
+from toys import FAULTY, WALK, assert_same_numbers, computations, held_walk, spec, wait_until
 from widesweep.runner_queue import Pace
 from widesweep.versions import software_versions
 from widesweep_storage import store as storage
@@ -111,6 +112,18 @@ def test_a_detached_run_outlives_its_client_and_many_workers(processes, tmp_path
     resumed = ws.open(store)["walk"]
     assert resumed["first_step"].sel(N=10) > 0
     assert_same_numbers(resumed, ws.run(sweep(), tmp_path / "clean", client)["walk"])
+
+
+def test_a_point_that_kills_the_detached_driver_is_isolated_too(processes, tmp_path, cli):
+    store = tmp_path / "s"
+    ws.run(spec(FAULTY, N=[65, 66]), store, scheduler=processes.address, detach=True)
+    worker = processes.start_worker()
+    worker.join(120)
+    assert worker.exitcode == -signal.SIGSEGV
+    processes.start_worker()
+    code, text = cli("status", store, "--watch", "--interval", "0.5")
+    assert (code, "failed at N=66: The point's process was killed by SIGSEGV" in text) == (1, True)
+    assert ws.open(store)["faulty"]["status"].values.tolist() == [1, 5]
 
 
 def test_cancel_stops_a_detached_run(tmp_path, cli, client):

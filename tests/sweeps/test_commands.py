@@ -59,6 +59,14 @@ def test_dry_run_run_and_extend(folder, cli):
     assert cli("cancel", "small.zarr") == (0, "Nothing is running.\n")
 
 
+def test_a_plot_that_cannot_be_drawn_stops_a_spec_but_not_an_override(folder, cli):
+    (folder / "wide.toml").write_text(SPEC.replace("d = 3", "d = 3\nN = [8, 16]"))
+    code, text = cli("run", "wide.toml", "--dry-run")
+    assert (code, "also varies over N" in text) == (2, True)
+    code, text = cli("run", "small.toml", "--set", "N=8,16", "--dry-run")
+    assert (code, "also varies over N" in text) == (0, True)
+
+
 def test_the_disk_estimate_is_near_the_records(tmp_path, client):
     from widesweep.plan import plan_spec
     from widesweep.plan_store import estimated_bytes
@@ -77,7 +85,6 @@ def test_the_disk_estimate_is_near_the_records(tmp_path, client):
         ("run", "smal.toml"),
         ("run", "small.toml", "--set", "kappa=1"),
         ("run", "small.toml", "--set", "P=4,1000000"),
-        ("run", "small.toml", "--set", "N=8,16"),  # the plot would not know which N to show
         ("run", "small.toml", "--store", "gs://bucket/name"),
         ("run", "small.toml", "--tls-cert", "client.pem"),
         ("status", "missing.zarr"),

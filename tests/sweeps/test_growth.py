@@ -127,6 +127,15 @@ def test_result_versions_are_never_mixed(store, client):
     assert (tree["toy"]["cell"], tree["toy_v1"]["cell"]) == (-1, 3002000.5)
 
 
+def test_an_edit_to_an_own_method_is_pointed_out(store, client, capsys):
+    def scaled(factor):
+        return replace(TOY, compute=lambda point, data: {"cell": factor * point.T})
+
+    for factor, is_edited in [(1.0, False), (1.0, False), (2.0, True)]:
+        ws.run(spec(scaled(factor)), store, client)
+        assert ("the code of toy has changed" in capsys.readouterr().err) == is_edited
+
+
 def test_scattered_cells_join_the_grid(store, client):
     data = {"X": np.eye(4), "y": np.arange(4)}
     ws.run(spec(T=[1, 2], N=[2, 4], dataset=data, d=None), store, client)

@@ -195,7 +195,14 @@ def _status_text(catalog: "Catalog", *, details_while_running: bool) -> tuple[st
         last = notes[-1] if notes else {"state": "stopped"}
         if "error" in last:
             lines.append(f"The last run broke off: {last['error']}")
-        lines.append("Nothing is running. Run the spec again to resume.")
+        if last["state"] == "running" and last.get("detached"):
+            silence = format_seconds(time.time() - last["time"])
+            lines.append(
+                f"A detached run has been silent for {silence}. It goes on when its scheduler has "
+                "a worker again. If the scheduler has gone, run the spec again to resume."
+            )
+        else:
+            lines.append("Nothing is running. Run the spec again to resume.")
         code = INTERRUPTED if last["state"] == "stopped" else BROKEN
     return printable("\n".join(lines)), code, bool(live)
 
