@@ -13,20 +13,25 @@ from widesweep_pipeline.outputs import (
     HIDDEN_KERNEL,
     MEAN_PREDICTOR,
     PREDICTOR_VARIANCE,
+    Output,
     declare,
     declare_timescales,
 )
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.parameters.rules import Parameter
 from widesweep_pipeline.simulation.explicit import ExplicitStepper, explicit_step_count
+from widesweep_pipeline.simulation.long_steps import LongStepper, long_step_count, long_step_seconds
+from widesweep_pipeline.simulation.model import Model
 from widesweep_pipeline.simulation.setup import (
     ENSEMBLE_READS,
     ensemble_memory,
+    expected_curvature,
+    is_factored,
     make_ensemble,
     rough_curvature,
     step_seconds,
 )
-from widesweep_pipeline.simulation.trajectory import run_trajectory
+from widesweep_pipeline.simulation.trajectory import Stepper, run_trajectory
 
 _STEP_SCALE = Parameter(
     "step_scale",
@@ -38,18 +43,63 @@ _STEP_SCALE = Parameter(
     seeds_noise=False,
 )
 _DEFAULT_SCHEME: Scheme = "leimkuhler_matthews"
+_CLEAR_GAIN = 2.0  # explicit steps are the more accurate, so they win a near tie
+_LONG_STEPS = Output("exponential_step_count", "exponential steps among the steps per network")
 
 
 def compute(point: Point, data: Dataset, observables: Sequence[Observable] = ()) -> Values:
-    scheme = _DEFAULT_SCHEME if point.integrator == "auto" else point.integrator
-    ensemble = make_ensemble(point, data, scheme, neurons=bool(observables))
-    dt = None if point.dt == "auto" else point.dt
-    stepper = ExplicitStepper(ensemble, point.times, dt, point.step_scale)
+    neurons, dt = bool(observables), None if point.dt == "auto" else point.dt
+    integrator = point.integrator
+    if integrator == "auto":
+        integrator = _cheapest(point, neurons, expected_curvature(Model.of(point), data))[0]
+    stepper: Stepper
+    if integrator == "exponential":
+        ensemble = make_ensemble(point, data, _DEFAULT_SCHEME, neurons=neurons, dtype="float64")
+        stepper = LongStepper(
+            ensemble, point.times, dt, point.step_scale, _break_even(point, neurons)
+        )
+    else:
+        ensemble = make_ensemble(point, data, integrator, neurons=neurons)
+        stepper = ExplicitStepper(ensemble, point.times, dt, point.step_scale)
     return run_trajectory(point, data, ensemble, stepper, observables) | {
-        "integrator_used": scheme,
+        "integrator_used": integrator,
         "dtype_used": ensemble.weights(range(1))[0].dtype.name,
         "step_count": ensemble.step,
+        "exponential_step_count": ensemble.arrays.get("long_steps", 0),
     }
+
+
+def _cost_ratio(point: Point, neurons: bool) -> float:
+    """Of an exponential step to an explicit one. The width of a Gram factor plays no part."""
+    each = step_seconds(point, _DEFAULT_SCHEME, neurons=neurons) / point.replicas
+    data, rows = point.dataset, float(sum(point.layer_widths))
+    if not neurons and is_factored(point, _DEFAULT_SCHEME):
+        rows = 2.0 * min(data.d, data.P + data.P_test)
+    return long_step_seconds(data.P, rows, each) / each
+
+
+def _break_even(point: Point, neurons: bool) -> float:
+    return _cost_ratio(point, neurons) if point.integrator == "auto" else 1.0
+
+
+def _cheapest(point: Point, neurons: bool, curvature: float) -> tuple[str, float]:
+    """The integrator, and its cost in explicit steps."""
+    end, rate = point.times[-1], point.T / min(point.layer_sigma) ** 2
+    explicit = explicit_step_count(point.times, curvature) / point.step_scale
+    long = long_step_count(end, rate, curvature) * _cost_ratio(point, neurons) / point.step_scale
+    if point.integrator == "exponential":
+        return "exponential", long
+    if point.dt != "auto":
+        return _DEFAULT_SCHEME, end / point.dt
+    if point.integrator == "auto" and point.dtype != "float32" and _CLEAR_GAIN * long < explicit:
+        return "exponential", long
+    return _DEFAULT_SCHEME, explicit
+
+
+def _objection(point: Point) -> str | None:
+    if point.integrator == "exponential" and point.dtype == "float32":
+        return 'The exponential integrator needs float64. Leave dtype at "auto".'
+    return None
 
 
 def _memory(point: Point, neurons: bool) -> float:
@@ -64,11 +114,8 @@ def _memory(point: Point, neurons: bool) -> float:
 
 
 def _seconds(point: Point, neurons: bool) -> float:
-    end, step = point.times[-1], step_seconds(point, _DEFAULT_SCHEME, neurons=neurons)
-    if point.dt == "auto":
-        steps = explicit_step_count(point.times, rough_curvature(point)) / point.step_scale
-    else:
-        steps = end / point.dt
+    step = step_seconds(point, _DEFAULT_SCHEME, neurons=neurons)
+    steps = _cheapest(point, neurons, rough_curvature(point))[1]
     measuring = 3e-3 + 30 * step + 100 * point.dataset.P**2 * 30 / FLOPS
     return float(steps * step + len(point.times) * measuring)
 
@@ -91,9 +138,10 @@ def build(name: str, observables: Sequence[Observable] = ()) -> Method:
             *declare_teacher(over_time=True, sampled=True),
             *declare("cov_test", "cov_full", sampled=True),
             *declare_timescales(sampled=True),
-            *declare("integrator_used", "dtype_used", "step_count"),
+            *declare("integrator_used", "dtype_used", "step_count", _LONG_STEPS),
         ),
         options=(_STEP_SCALE,),
+        objection=_objection,
         memory=partial(_memory, neurons=bool(own)),
         seconds=partial(_seconds, neurons=bool(own)),
     )

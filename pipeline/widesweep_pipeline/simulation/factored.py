@@ -58,6 +58,7 @@ class FactoredEnsemble(Ensemble):
     def set_weights(self, block: range, weights: Weights) -> None:
         vectors = np.concatenate([weights[0].mT, weights[1][:, None]], axis=1)
         scratch = np.empty((self._columns, self._columns))
+        self.arrays["lead"][...] = 0.0
         for replica, network in zip(block, np.ascontiguousarray(vectors), strict=True):
             gram.refactor(network, scratch, self.arrays["factors"][replica])
 
