@@ -82,7 +82,7 @@ class Pass:
         """J^T u: the gradient of the sum of u f, for u of shape (networks, samples)."""
         u = coefficients.astype(self.inputs[0].dtype, copy=False)
         hidden = [
-            signal.mT @ (u[..., None] * below)
+            ((u[..., None] * below).mT @ signal).mT  # laid out as the ensembles store weights
             for signal, below in zip(self.signals, self.inputs, strict=False)
         ]
         return [*hidden, matvec(self.inputs[-1].mT, u)]

@@ -178,7 +178,14 @@ def test_weights_that_start_at_zero_are_lifted_by_the_noise():
 
 
 @pytest.mark.parametrize(
-    "kind", [{}, {"depth": 2}, {"activation": "linear", "N": 5000}], ids=["shallow", "deep", "gram"]
+    "kind",
+    [
+        {},
+        {"depth": 2},
+        {"activation": "linear", "N": 5000},
+        {"T": 1e-3, "N": 500, "times": [40, 41], "integrator": "exponential"},
+    ],
+    ids=["shallow", "deep", "gram", "exponential"],
 )
 def test_threads_and_resumes_leave_the_numbers_alone(kind):
     parameters = WIDE_INPUTS | {"N": 60, "replicas": 70, "two_time": True} | kind

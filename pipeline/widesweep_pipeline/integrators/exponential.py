@@ -2,7 +2,7 @@
 
 The model linearised about the current weights is solved exactly, noise included. Three terms then
 restore what a frozen Jacobian J misses: the entropic force, the turning of J under the residual,
-and the curvature of f. docs/simulation.md derives them. Here e = sqrt(chi) (f - y) and J = de/dTheta.
+and the curvature of f; see docs/simulation.md. Here e = sqrt(chi) (f - y) and J = de/dTheta.
 """
 
 import math

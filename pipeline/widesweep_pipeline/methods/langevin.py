@@ -55,9 +55,8 @@ def compute(point: Point, data: Dataset, observables: Sequence[Observable] = ())
     stepper: Stepper
     if integrator == "exponential":
         ensemble = make_ensemble(point, data, _DEFAULT_SCHEME, neurons=neurons, dtype="float64")
-        stepper = LongStepper(
-            ensemble, point.times, dt, point.step_scale, _break_even(point, neurons)
-        )
+        ratio, insist = _cost_ratio(point, neurons), point.integrator != "auto"
+        stepper = LongStepper(ensemble, point.times, dt, point.step_scale, ratio, insist=insist)
     else:
         ensemble = make_ensemble(point, data, integrator, neurons=neurons)
         stepper = ExplicitStepper(ensemble, point.times, dt, point.step_scale)
@@ -76,10 +75,6 @@ def _cost_ratio(point: Point, neurons: bool) -> float:
     if not neurons and is_factored(point, _DEFAULT_SCHEME):
         rows = 2.0 * min(data.d, data.P + data.P_test)
     return long_step_seconds(data.P, rows, each) / each
-
-
-def _break_even(point: Point, neurons: bool) -> float:
-    return _cost_ratio(point, neurons) if point.integrator == "auto" else 1.0
 
 
 def _cheapest(point: Point, neurons: bool, curvature: float) -> tuple[str, float]:

@@ -47,6 +47,9 @@ class Ensemble(ABC):
         """X holds the training inputs in the simulated columns."""
         self.model, self.X, self.y, self.replicas = model, X, y, replicas
         self.key = signed(key)
+        # Once it has freed a block this large, glibc reuses the memory of NumPy's temporaries.
+        # Otherwise it maps each one afresh, and page faults take a third of the time.
+        np.empty(30 * 2**20, np.uint8)
         size = max(1, BLOCK_ENTRIES // entries)
         self.blocks = [range(i, min(i + size, replicas)) for i in range(0, replicas, size)]
         self.arrays = {

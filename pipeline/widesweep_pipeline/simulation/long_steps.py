@@ -36,12 +36,17 @@ class LongStepper:
         times: Sequence[float],
         largest: float | None,
         step_scale: float,
-        break_even: float,
+        cost_ratio: float,
+        *,
+        insist: bool,
     ) -> None:
-        """An exponential step is taken if it replaces `break_even` explicit ones, or more."""
+        """An exponential step is taken if it replaces `cost_ratio` explicit ones, or more.
+
+        `insist` takes it whenever it is the longer one, unless its error keeps it short.
+        """
         model = ensemble.model
-        self._ensemble, self._scale, self._break_even = ensemble, step_scale, break_even
-        self._largest = largest or math.inf
+        self._ensemble, self._scale, self._cost_ratio = ensemble, step_scale, cost_ratio
+        self._largest, self._insist = largest or math.inf, insist
         self._explicit = ExplicitStepper(ensemble, times, None, step_scale)
         self._problem = Problem(
             model.network, ensemble.X, ensemble.y, model.chi, model.T, model.rates
@@ -50,8 +55,10 @@ class LongStepper:
 
     def advance(self, time: float, end: float) -> float:
         ensemble, arrays = self._ensemble, self._ensemble.arrays
-        wanted = min(self._ceiling(time), float(arrays["allowed"]))
-        if wanted * arrays["curvature"][0] <= self._break_even * self._scale:
+        ceiling, allowed = self._ceiling(time), float(arrays["allowed"])
+        wanted, explicit = min(ceiling, allowed), self._scale / max(arrays["curvature"][0], 1e-300)
+        least = 1.0 if self._insist and allowed > ceiling / 4 else self._cost_ratio
+        if wanted <= least * explicit:
             arrays["allowed"] *= _GROWTH  # so that it is tried again
             return self._explicit.advance(time, end)
 
