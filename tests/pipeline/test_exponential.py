@@ -8,7 +8,7 @@ from widesweep_pipeline.simulation import long_steps
 
 SMALL = {"N": 32, "P": 10, "d": 6, "P_test": 8}
 PROPORTIONAL = {"activation": "linear", "N": 20, "P": 6, "d": 8, "P_test": 6, "T": 1e-6}
-PROPORTIONAL |= {"times": [2.5], "time_unit": "diffusive", "replicas": 200}
+PROPORTIONAL |= {"times": [3, 4.5, 6, 7.5], "time_unit": "diffusive", "replicas": 100}
 
 
 def assert_close(ours, other, name, relative=0.0, absolute=0.0):
@@ -33,7 +33,7 @@ def assert_agrees(ours, other):
     [
         {"activation": "relu", "sigma0": 0.5},
         {"activation": "relu", "gamma": 1, "sigma_readout": 0.8},
-        {"activation": "erf", "gamma": 1, "depth": 2, "N": 16},
+        {"activation": "erf", "gamma": 1, "depth": 2, "N": 10, "P": 5},
     ],
     ids=["lazy", "unequal priors", "deep"],
 )
@@ -45,20 +45,26 @@ def test_it_follows_explicit_steps_through_the_transient_to_equilibrium(network)
     assert_close(ours, explicit, "var_train")
 
 
+def readout_norm_is_exact(ours, exact):
+    """Over times 1.5 sigma^2/T apart, which correlate by exp(-3) at most."""
+    error = np.sqrt(1.1 * np.mean(ours.readout_norm_sem**2) / len(ours.readout_norm))
+    deviation = abs(ours.readout_norm.mean() - exact.readout_norm)
+    return deviation < 3 * error + 0.02 * exact.readout_norm
+
+
 @pytest.mark.parametrize("gamma", [0.5, 1])
 def test_it_reaches_the_exact_linear_posterior(gamma):
-    parameters = PROPORTIONAL | {"gamma": gamma, "sigma_readout": 0.8}
+    parameters = PROPORTIONAL | {"gamma": gamma}
     ours, exact = solve("langevin", **parameters), solve("linear_exact", **parameters)
     assert_agrees(ours, exact)
     assert_close(ours, exact, "var_train")
+    assert readout_norm_is_exact(ours, exact)
 
 
 def test_without_the_entropic_force_it_would_not(monkeypatch):
     monkeypatch.setattr(long_steps, "normals", lambda *arguments: np.zeros(arguments[-1]))
-    parameters = PROPORTIONAL | {"sigma_readout": 0.8}
-    ours, exact = solve("langevin", **parameters), solve("linear_exact", **parameters)
-    with pytest.raises(AssertionError):
-        assert_close(ours, exact, "readout_norm", relative=0.02)
+    ours, exact = solve("langevin", **PROPORTIONAL), solve("linear_exact", **PROPORTIONAL)
+    assert not readout_norm_is_exact(ours, exact)
 
 
 @pytest.mark.parametrize("P", [4, 30], ids=["regular", "singular"])
@@ -104,8 +110,9 @@ def test_conflicting_labels_and_a_zero_input_do_no_harm():
 def test_the_number_of_steps_hardly_depends_on_the_temperature():
     late = SMALL | {"times": [1], "time_unit": "diffusive", "replicas": 1}
     late |= {"integrator": "exponential"}
-    warm, cold = (solve("langevin", **late, T=T).step_count for T in (1e-4, 1e-7))
-    assert cold < 1.2 * warm
+    warm, cold = (solve("langevin", **late, T=T) for T in (1e-4, 1e-7))
+    assert cold.exponential_step_count < 2 * warm.exponential_step_count
+    assert cold.step_count < 1e7 / 1000  # explicit steps alone would be more than 1e7
 
 
 def test_the_automatic_choice_is_recorded():

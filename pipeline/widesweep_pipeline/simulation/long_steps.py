@@ -59,7 +59,7 @@ class LongStepper:
         wanted, explicit = min(ceiling, allowed), self._scale / max(arrays["curvature"][0], 1e-300)
         least = 1.0 if self._insist and allowed > ceiling / 4 else self._cost_ratio
         if wanted <= least * explicit:
-            arrays["allowed"] *= _GROWTH  # so that it is tried again
+            arrays["allowed"][...] = 2 * allowed  # so that it is tried again
             return self._explicit.advance(time, end)
 
         remaining = math.ceil((end - time) / wanted)
