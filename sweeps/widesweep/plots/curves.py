@@ -79,7 +79,8 @@ def draw_curves(canvas: Canvas, content: Content, request: Request) -> tuple[Fig
 def _series_name(quantity: Quantity, series: Sequence[Quantity], request: Request) -> str:
     if not request.overlay or len({each.name for each in series}) == 1:
         return quantity.method
-    return f"{quantity.method}: {style.value_label(quantity)}".removeprefix(": ")
+    output = style.value_label(quantity).replace("\n", " ")
+    return f"{quantity.method}: {output}".removeprefix(": ")
 
 
 def _looks(names: Sequence[str], series: Sequence[Quantity], request: Request) -> dict[str, Look]:
@@ -156,10 +157,9 @@ def _label_axes(
     panel: Panel, alike: Sequence[Quantity], content: Content, request: Request
 ) -> None:
     compared = request.reference is not None and request.kind == "curves"
-    labels = dict.fromkeys(style.value_label(each, compared) for each in alike)
-    label = style.plain(request.label or "") or (
-        next(iter(labels)) if len(labels) == 1 else "value"
-    )
+    labels = [style.value_label(each, compared) for each in alike]
+    shared = [label for label in labels if all(label in other for other in labels)]
+    label = style.plain(request.label or "") or next(iter(shared), "value")
     if request.kind == "scatter":
         across = f"{label}, {style.plain(content.partners[0].method)}"
     elif request.kind == "extrapolation":
@@ -202,7 +202,7 @@ def _curve(
     order = np.argsort(x)
     x, y, error = x[order], data["value"].values[order], data["sem"].values[order]
     if "marker" in look and len(x) > _MOST_MARKERS:
-        look = look | {"markersize": 2.2}
+        look = look | {"markersize": 1.8, "linestyle": "-", "linewidth": 0.5}
     if "marker" not in look:  # a value between two gaps would have no line to show it
         gaps = np.pad(np.isnan(y), 1, constant_values=True)
         alone = gaps[:-2] & gaps[2:] & ~gaps[1:-1]

@@ -65,7 +65,7 @@ _MEANINGS = {
 _WORDS = {
     "natural_time": "time",
     "natural_lag": "lag",
-    "bin_centre": "weight along the teacher",
+    "bin_centre": "weight component",
     "n_train": "training samples",
     "input_dim": "input dimension",
 }
@@ -78,6 +78,8 @@ _SHORT_NAMES = {
     "kernel_change": "kernel change",
     "kernel_alignment": "kernel alignment",
     "discrepancy": "discrepancy",
+    "weight_histogram": "density along the teacher",
+    "weight_histogram_across": "density across the teacher",
     "f_train": "mean training predictor",
     "f_test": "mean test predictor",
     "var_train": "training variance",
@@ -86,8 +88,9 @@ _SHORT_NAMES = {
     "frozen_f_test": "frozen-readout predictor",
     "variance_ratio": "variance along / across teacher",
 }
-_BOUNDED = {"learned_fraction", "R1", "R2", "R3", "test_error", "kernel_alignment"}
-_BOUNDED |= {"weight_histogram", "f_train", "f_test", "discrepancy", "autocov_test"}
+_LINEAR = {"learned_fraction", "R1", "R2", "R3", "test_error", "kernel_alignment"}
+_LINEAR |= {"weight_histogram", "weight_histogram_across", "kernel_change"}
+_LINEAR |= {"f_train", "f_test", "discrepancy", "autocov_test"}
 _WIDE_RANGE = 30
 _MOST_DECADES = 8
 _MOST_TICKS = 7
@@ -194,8 +197,8 @@ def log_range(
     low = max(float(positive.min()), high / 10**_MOST_DECADES)
     if scale == "log":
         return (low, high) if low < high else (low / 2, high * 2)
-    bounded = not compared and any(each.name in _BOUNDED for each in quantities)
+    linear = not compared and any(each.name in _LINEAR for each in quantities)
     negative = (values < -4 * np.nan_to_num(errors) - 1e-12 * high).any()
     wide = _WIDE_RANGE / 3 if compared else _WIDE_RANGE
     typical = np.quantile(positive, 0.1)
-    return None if bounded or negative or high < wide * typical else (low, high)
+    return None if linear or negative or high < wide * typical else (low, high)
