@@ -134,7 +134,7 @@ def _minimise(target: Target) -> tuple[Array, Metric, bool]:
 class _Chain:
     def __init__(self, target: Target, mode: Array, metric: Metric, normals: Normals) -> None:
         self._target, self._mode, self._metric, self._normals = target, mode, metric, normals
-        # A draw from the Gaussian could start far up the wall of a kink, and take long to come down.
+        # A draw from the Gaussian could start far up the wall of a kink, and be slow to descend.
         self.offset = np.zeros_like(mode)
         self._energy, self._force = self._evaluate(self.offset)
 
