@@ -188,6 +188,7 @@ def kill_run(folder, kills, seed=0, seeds=8, stores=None):
                 elif not trial.is_running():
                     break
             trial.finish(clean)
+            print(f"Sweep {number} is right, after {counts.total()} kills in all.", flush=True)
             if counts.total() == kills:
                 return counts, number
 

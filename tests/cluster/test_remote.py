@@ -89,6 +89,16 @@ def test_a_point_too_large_for_the_workers_is_refused(processes, tmp_path):
         ws.run(spec("nngp", P=20_000), tmp_path / "s", scheduler=processes.address)
 
 
+def test_a_point_whose_client_is_killed_saves_and_frees_its_worker(processes, tmp_path):
+    (tmp_path / "hold").touch()
+    processes.start_worker()
+    submitter = processes.start_client(partial(held_walk, str(tmp_path)), tmp_path / "s")
+    wait_until(lambda: any(tmp_path.glob("held-*")))
+    processes.kill(submitter)
+    wait_until(lambda: any(tmp_path.glob("s/checkpoints/*/*")), 30)  # none is due for a minute
+    assert ws.run(spec(), tmp_path / "other", scheduler=processes.address)["toy"]["status"] == 1
+
+
 def test_a_detached_run_outlives_its_client_and_many_workers(processes, tmp_path, cli, client):
     store = tmp_path / "s"
     sweep = partial(held_walk, str(tmp_path))

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help starts at once."""
 
+import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -48,6 +49,8 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Always ends in `SystemExit`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack a path's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
