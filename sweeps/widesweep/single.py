@@ -102,7 +102,7 @@ def kernel(
 ) -> Array:
     """An infinite-width kernel between the rows of X and of X2 (by default, of X again).
 
-    "nngp" uses `sigma`, and "ntk" uses `sigma0`. "ndk" is the dynamical kernel of [AS] Eq. 8
+    "nngp" uses `sigma`, and "ntk" uses `sigma0`. "ndk" is the dynamical kernel of [AS] Eq. 9
     with X at time `t` and X2 at time `t2` (by default `t`); it needs `T` as well.
     """
     if kind not in _KERNELS:

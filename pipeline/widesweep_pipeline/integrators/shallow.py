@@ -6,16 +6,21 @@ goes through the backward pass, the update and the next forward pass while it is
 
 import numpy as np
 
-from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate
+from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate, piecewise_slope
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
 from widesweep_pipeline.integrators.schemes import update
 from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import CHUNK
+from widesweep_pipeline.vector_math import like
+
+_WIDEST_TILE = 384
+_SMALL_PRODUCT = 10**6
 
 
 def tile_width(P: int, inputs: int) -> int:
-    return 256
+    """Where it can, a tile keeps its products small enough for OpenBLAS not to repack them."""
+    return min(_SMALL_PRODUCT // (P * inputs) // 64 * 64, _WIDEST_TILE) or _WIDEST_TILE
 
 
 def pack(weights: Weights, tile: int) -> Array:
@@ -47,6 +52,18 @@ def _finish_gradient(weights: Array, gradient: Array) -> None:
         for i in range(row.size):
             readout_gradient[i] += weight_row[i] * row[i]
             row[i] *= readout[i]
+
+
+@compiled
+def _read_out_piecewise(negative_slope: float, h: Array, readout: Array, f: Array) -> None:
+    """Add to f, and overwrite `h` with the slopes, in one pass."""
+    for mu in range(len(h)):
+        row, total = h[mu], like(readout[0], 0)
+        for i in range(row.size):
+            slope = piecewise_slope(row[i], negative_slope)
+            total += slope * row[i] * readout[i]
+            row[i] = slope
+        f[mu] += total
 
 
 @compiled
@@ -115,6 +132,9 @@ def advance(
                         )
                 if step < steps - 1:
                     np.dot(X, block[:inputs], slope)
+                    if not keeps_values and count % 64 == 0:  # no remainder after the vectors
+                        _read_out_piecewise(negative_slope, slope, block[inputs], f)
+                        continue
                     activate(code, negative_slope, flat_slope, flat_value)
                     np.dot(value, block[inputs], part)
                     for mu in range(P):
