@@ -26,7 +26,9 @@ def text(page):
 
 
 def run_command(line):
-    program, *arguments = shlex.split(line)
+    program, *arguments = shlex.split(line, comments=True)
+    if arguments[0] == "quickstart.py":  # it is what runs these tests
+        return
     assert program == "widesweep"
     if arguments == ["run", "demo"]:
         arguments += [word for setting in SMALL_DEMO for word in ("--set", setting)]
@@ -46,7 +48,9 @@ def use_spec(block):
         assert (ws.run(spec)[spec["methods"][0]]["status"] == 1).all()
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "figures.md", "data.md", "architecture.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "tutorial.md", "figures.md", "data.md", "architecture.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
