@@ -9,7 +9,7 @@ import typer
 
 import widesweep as ws
 from widesweep.cli import app
-from widesweep.spec_text import recipe_paths
+from widesweep.spec.text import recipe_paths
 from widesweep_pipeline.parameters.rules import Parameter
 from widesweep_pipeline.parameters.table import SHARED_PARAMETERS
 from widesweep_pipeline.registry import built_in_methods, known_parameters

@@ -21,7 +21,7 @@ import xarray as xr
 import widesweep as ws
 from processes import Processes
 from toys import WALK, assert_same_numbers, numbers, spec, wait_until
-from widesweep.runner_queue import Pace
+from widesweep.runner.batches import Pace
 from widesweep_storage.catalog import Catalog
 from widesweep_storage.files import LocalFiles, S3Files
 from widesweep_storage.publish import root_attributes

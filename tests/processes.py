@@ -16,7 +16,7 @@ from toys import wait_until
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["widesweep.runner", "widesweep.worker_isolation", "scipy.linalg", "s3fs", "distributed.http"]
+    ["widesweep.runner", "widesweep.cluster.isolation", "scipy.linalg", "s3fs", "distributed.http"]
 )
 
 
@@ -65,9 +65,9 @@ def _serve_worker(address, folder, prepare):
 
 def _submit(sweep, store, address, settings, prepare):
     from widesweep.errors import RunError
-    from widesweep.plan import plan_spec
-    from widesweep.runner_session import Options, execute
-    from widesweep.spec import load_spec
+    from widesweep.plan.points import plan_spec
+    from widesweep.runner.session import Options, execute
+    from widesweep.spec.load import load_spec
     from widesweep_pipeline.errors import InputError
 
     if prepare:

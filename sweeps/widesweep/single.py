@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from widesweep.limits import check_memory, local_cores, local_memory, memory_limit, width_of
-from widesweep.plan import inner_labels
+from widesweep.plan.points import inner_labels
 from widesweep.threads import one_blas_thread
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.control import Control, controlled_by

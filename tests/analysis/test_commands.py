@@ -78,9 +78,9 @@ def test_the_options_of_plot_are_the_keys_of_a_table():
 
 
 def test_unfinished_points_are_pending_never_zero(store, command, tmp_path):
-    from widesweep.plan import plan_spec
-    from widesweep.plan_store import prepare
-    from widesweep.spec import load_spec
+    from widesweep.plan.points import plan_spec
+    from widesweep.plan.submission import prepare
+    from widesweep.spec.load import load_spec
 
     running = shutil.copytree(store, tmp_path / "running.zarr")
     spec = load_spec({"methods": ["nngp"], "parameters": PARAMETERS | {"P": [4, 6, 8]}})

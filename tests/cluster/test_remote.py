@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster, Security
 import widesweep as ws
 from processes import Processes
 from toys import FAULTY, WALK, assert_same_numbers, computations, held_walk, spec, wait_until
-from widesweep.runner_queue import Pace
+from widesweep.runner.batches import Pace
 from widesweep.versions import software_versions
 from widesweep_storage import store as storage
 from widesweep_storage.runs import read_notes
@@ -157,7 +157,7 @@ def test_tls_and_a_scheduler_file(tmp_path, cli, monkeypatch):
     (tmp_path / "key.pem").write_text(security.tls_client_key)
     (tmp_path / "small.toml").write_text('methods = ["nngp"]\n[parameters]\nT = 1\nP = 4\nd = 3\n')
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("widesweep.cluster._CONNECT_SECONDS", 2)
+    monkeypatch.setattr("widesweep.cluster.clients._CONNECT_SECONDS", 2)
     with LocalCluster(
         n_workers=1,
         processes=False,

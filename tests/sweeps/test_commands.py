@@ -7,7 +7,7 @@ import xarray as xr
 
 import widesweep as ws
 from toys import FAULTY, TOY, assert_same_numbers, computations, spec
-from widesweep.spec_text import recipe_paths
+from widesweep.spec.text import recipe_paths
 from widesweep_pipeline.registry import built_in_methods
 
 SPEC = """methods = ["nngp"]
@@ -68,9 +68,9 @@ def test_a_plot_that_cannot_be_drawn_stops_a_spec_but_not_an_override(folder, cl
 
 
 def test_the_disk_estimate_is_near_the_records(tmp_path, client):
-    from widesweep.plan import plan_spec
-    from widesweep.plan_store import estimated_bytes
-    from widesweep.spec import load_spec
+    from widesweep.plan.points import plan_spec
+    from widesweep.plan.submission import estimated_bytes
+    from widesweep.spec.load import load_spec
 
     sweep = spec(P=[500, 2000], seed=range(10))
     ws.run(sweep, tmp_path / "s", client)

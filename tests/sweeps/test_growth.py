@@ -76,7 +76,7 @@ def test_what_cannot_share_a_store_is_refused_by_name(store, client):
 
 
 def test_unrelated_grids_may_not_multiply_past_the_limit(store, client, monkeypatch):
-    monkeypatch.setattr("widesweep.plan_store.MAX_CELLS", 20)
+    monkeypatch.setattr("widesweep.plan.submission.MAX_CELLS", 20)
     ws.run(spec(T=[1, 2, 3, 4, 5]), store, client)
     with pytest.raises(ws.InputError, match=r"25 cells \(5 N x 5 T\)"):
         ws.run(spec(T=1, N=[1, 2, 3, 4, 5]), store, client)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from toys import TOY, spec
 from widesweep import InputError
-from widesweep.plan import plan_spec
-from widesweep.plan_store import standing
-from widesweep.spec import load_spec
+from widesweep.plan.points import plan_spec
+from widesweep.plan.submission import standing
+from widesweep.spec.load import load_spec
 from widesweep_storage.records import no_rows
 
 

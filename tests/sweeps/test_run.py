@@ -20,10 +20,10 @@ from toys import (
     wait_until,
 )
 from widesweep.errors import Cancelled
-from widesweep.plan import plan_spec
-from widesweep.runner_queue import Pace
-from widesweep.runner_session import Options, execute
-from widesweep.spec import load_spec
+from widesweep.plan.points import plan_spec
+from widesweep.runner.batches import Pace
+from widesweep.runner.session import Options, execute
+from widesweep.spec.load import load_spec
 from widesweep_pipeline.control import current_control
 from widesweep_pipeline.kernels.spectrum import kernel_spectrum
 from widesweep_pipeline.outputs import Output
@@ -131,7 +131,7 @@ def test_a_running_sweep_shows_what_is_done_and_resumes_in_mid_point(tmp_path, c
 
 
 def test_langevin_resumes_from_its_checkpoint_with_the_same_numbers(tmp_path, client, monkeypatch):
-    from widesweep import worker
+    from widesweep.cluster import tasks
     from widesweep_storage.checkpoints import Checkpoints
 
     sweep = spec("langevin", N=8, replicas=4, times=[0.5, 1, 2, 4])
@@ -144,7 +144,7 @@ def test_langevin_resumes_from_its_checkpoint_with_the_same_numbers(tmp_path, cl
         if len(saves) == 1:
             (note,) = (store / "runs").glob("*.json")
             note.with_suffix(".cancel").touch()
-            worker.stop(note.stem)
+            tasks.stop(note.stem)
 
     monkeypatch.setattr(Checkpoints, "save", save_then_stop)
     with pytest.raises(Cancelled):

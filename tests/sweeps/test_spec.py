@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from toys import TOY, spec
 from widesweep import InputError
-from widesweep.plan import plan_spec
-from widesweep.spec import load_spec
-from widesweep.spec_text import parse_setting, parse_toml
+from widesweep.plan.points import plan_spec
+from widesweep.spec.load import load_spec
+from widesweep.spec.text import parse_setting, parse_toml
 from widesweep_pipeline.outputs import Output
 from widesweep_pipeline.registry import known_parameters
 

@@ -160,7 +160,7 @@ def refine(
 ) -> None:
     """Add points only where an output crosses a level, and list the boundary."""
     from widesweep.boundaries import boundary
-    from widesweep.cluster import Tls
+    from widesweep.cluster.clients import Tls
     from widesweep.queries import boundary_table
     from widesweep.refinement import Target, bisect
     from widesweep.selection import parse_choices

@@ -18,7 +18,7 @@ def recipes(
     name: Annotated[str | None, typer.Argument(help="Print this recipe's spec, to adapt.")] = None,
 ) -> None:
     """List the ready-made sweeps."""
-    from widesweep.spec_text import recipe_paths
+    from widesweep.spec.text import recipe_paths
 
     texts = {own: path.read_text(encoding="utf-8") for own, path in recipe_paths().items()}
     if name is None:

@@ -46,7 +46,7 @@ def grid_text(axes: Mapping[str, Sequence[object]]) -> str:
 def summary_text(summaries: Sequence["MethodSummary"]) -> str:
     shown = [s for s in STATUSES if s == "done" or any(own.statuses[s] for own in summaries)]
     shown.sort(key=lambda status: status != "done")
-    rows = [["method", "points", *shown, "CPU time", "grid"]]
+    rows = [["method", "points", *shown, "worker time", "grid"]]
     for own in summaries:
         counts = [f"{n:,}" for n in (own.statuses.total(), *map(own.statuses.__getitem__, shown))]
         rows.append([own.name, *counts, format_seconds(own.seconds), grid_text(own.axes)])

@@ -21,9 +21,9 @@ from widesweep.errors import RunError, store_refusals
 from widesweep.limits import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from widesweep.plan import Plan
-    from widesweep.runner_session import Options
-    from widesweep.spec import Spec
+    from widesweep.plan.points import Plan
+    from widesweep.runner.session import Options
+    from widesweep.spec.load import Spec
     from widesweep_storage.catalog import Catalog
 
 _CANCEL_WAIT_SECONDS = 60
@@ -59,14 +59,14 @@ def run(
     tls_key: Annotated[Path | None, _option("This client's private key.")] = None,
 ) -> None:
     """Run a sweep. Run it again to resume it, or with more values to extend it."""
-    from widesweep.spec import load_spec
-    from widesweep.spec_text import parse_setting
+    from widesweep.spec.load import load_spec
+    from widesweep.spec.text import parse_setting
 
     checked = load_spec(spec, dict(map(parse_setting, settings or [])))
 
-    from widesweep.cluster import Tls
-    from widesweep.runner import checked_plans, default_store, draw_figures
-    from widesweep.runner_session import Options, execute
+    from widesweep.cluster.clients import Tls
+    from widesweep.runner.session import Options, execute
+    from widesweep.runner.sweeps import checked_plans, default_store, draw_figures
     from widesweep_storage.catalog import Catalog
     from widesweep_storage.store import Store
     from widesweep_storage.summary import summarise
@@ -110,7 +110,7 @@ def run(
 
 
 def _print_estimates(spec: "Spec", plans: list["Plan"], location: str, options: "Options") -> None:
-    from widesweep.plan_store import estimated_bytes, key_of, prepare, standing
+    from widesweep.plan.submission import estimated_bytes, key_of, prepare, standing
     from widesweep_storage.catalog import Catalog
     from widesweep_storage.records import no_rows
     from widesweep_storage.store import Store

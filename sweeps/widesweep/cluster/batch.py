@@ -10,10 +10,10 @@ from typing import Any
 
 import numba
 
-from widesweep.spec_methods import unpack_method
+from widesweep.cluster.tasks import UnfitWorker
+from widesweep.spec.methods import unpack_method
 from widesweep.threads import one_blas_thread
 from widesweep.versions import software_versions
-from widesweep.worker import UnfitWorker
 from widesweep_pipeline.control import Control, State, controlled_by
 from widesweep_pipeline.data.source import Source
 from widesweep_pipeline.errors import Stopped
@@ -192,12 +192,12 @@ def compute_batch(batch: Batch, should_stop: Callable[[], bool], memory: float) 
     with ExitStack() as stack:
         compute: Callable[[int], tuple[Result, bool]]
         if batch.isolated:
-            from widesweep.worker_isolation import IsolatedRunner
+            from widesweep.cluster.isolation import IsolatedRunner
 
             compute = stack.enter_context(IsolatedRunner(batch, at_pause, memory))
         else:
+            compute = PointRunner(batch, at_pause)  # first: starting Numba's threads resets OpenMP
             stack.enter_context(one_blas_thread())
-            compute = PointRunner(batch, at_pause)
         try:
             for number, point_id in enumerate(batch.ids):
                 if should_stop():

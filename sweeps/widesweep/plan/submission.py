@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from widesweep.limits import MAX_CELLS
-from widesweep.plan import Plan, inner_labels
-from widesweep.spec import Spec
-from widesweep.spec_methods import code_digest, is_built_in
+from widesweep.plan.points import Plan, inner_labels
+from widesweep.spec.load import Spec
+from widesweep.spec.methods import code_digest, is_built_in
 from widesweep.versions import software_versions
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.data.source import Source

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
 
-from widesweep import worker
-from widesweep.cluster_workers import VERSIONS, Workers
+from widesweep.cluster import tasks
+from widesweep.cluster.workers import VERSIONS, Workers
 from widesweep.errors import RunError
-from widesweep.runner_queue import Job, Queue, Span
-from widesweep.runner_upkeep import Upkeep
+from widesweep.runner.batches import Job, Queue, Span
+from widesweep.runner.upkeep import Upkeep
 from widesweep_storage.runs import HEARTBEAT_SECONDS, cancel_requested, put_note
 from widesweep_storage.store import Store
 
@@ -131,7 +131,7 @@ class Driver:
             if self._job.wary and self._submitted <= room:
                 span = replace(span, deaths=max(span.deaths, 1))
             future = self._client.submit(
-                worker.run_batch,
+                tasks.run_batch,
                 VERSIONS,
                 pickle.dumps(own.batch(span, self._job, self._threads(own, span))),
                 key=f"{own.work.key.name}-{self._job.run}-{id(self):x}{self._submitted}",
@@ -183,7 +183,7 @@ class Driver:
 
     def _setback(self, error: Exception) -> None:
         """A task raised outside any point. One worker may be at fault, or the store."""
-        if isinstance(error, worker.UnfitWorker):
+        if isinstance(error, tasks.UnfitWorker):
             self._workers.refresh(again=not self._workers.unfit)
             if self._workers.unfit:
                 return
@@ -199,7 +199,7 @@ class Driver:
         with suppress(Exception):  # the scheduler may be the reason that we are here
             if self._flights and self._client.status == "running":
                 self._client.run(
-                    worker.stop, self._job.run, on_error="ignore", callback_timeout=_STOP_SECONDS
+                    tasks.stop, self._job.run, on_error="ignore", callback_timeout=_STOP_SECONDS
                 )
                 while self._flights and self._workers.fit and time.monotonic() < deadline:
                     self._collect()

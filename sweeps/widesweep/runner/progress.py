@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 
 from widesweep.limits import format_seconds
-from widesweep.runner_driver import Progress
+from widesweep.runner.driver import Progress
 
 _LOG_SECONDS = 30.0
 

@@ -19,7 +19,7 @@ from widesweep_pipeline.parameters.table import check_names
 from widesweep_pipeline.registry import known_parameters
 
 if TYPE_CHECKING:
-    from widesweep.spec import Spec
+    from widesweep.spec.load import Spec
 
 _CELL = np.dtype(
     [

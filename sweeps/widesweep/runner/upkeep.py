@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from widesweep.runner_queue import Pace
+from widesweep.runner.batches import Pace
 from widesweep_storage.catalog import pack
 from widesweep_storage.cleanup import delete_interim_views
 from widesweep_storage.publish import publish

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from distributed import Client
 
-from widesweep import worker
+from widesweep.cluster import tasks
 from widesweep.errors import RunError
 from widesweep.versions import software_versions
 
@@ -71,7 +71,7 @@ class Workers:
         try:
             return dict(
                 self._client.run(
-                    worker.probe,
+                    tasks.probe,
                     VERSIONS,
                     self._url,
                     self._run,

@@ -12,12 +12,12 @@ import xarray as xr
 from distributed import Client
 
 from widesweep.errors import store_refusals
-from widesweep.plan import Cells, Plan, inner_labels, plan_method, plan_spec
-from widesweep.plan_store import key_of
+from widesweep.plan.points import Cells, Plan, inner_labels, plan_method, plan_spec
+from widesweep.plan.submission import key_of
 from widesweep.results import open_store
-from widesweep.runner_session import Options, Outcome, execute
-from widesweep.spec import Spec, SpecLike, load_spec
-from widesweep.spec_methods import clean_methods
+from widesweep.runner.session import Options, Outcome, execute
+from widesweep.spec.load import Spec, SpecLike, load_spec
+from widesweep.spec.methods import clean_methods
 from widesweep_pipeline.data.source import Source
 from widesweep_pipeline.errors import InputError, suggest
 from widesweep_pipeline.method import Method

@@ -18,9 +18,9 @@ from typing import IO, Any
 
 import psutil
 
+from widesweep.cluster.batch import Batch, PointRunner
 from widesweep.limits import format_bytes
 from widesweep.threads import one_blas_thread
-from widesweep.worker_batch import Batch, PointRunner
 from widesweep_pipeline.errors import Stopped
 from widesweep_pipeline.evaluation import Result
 

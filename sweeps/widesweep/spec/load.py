@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from widesweep.spec_methods import clean_methods
-from widesweep.spec_text import find_spec, line_of, parse_toml, plain_name, read_text
-from widesweep.spec_values import clean_axis, clean_list, is_many
+from widesweep.spec.methods import clean_methods
+from widesweep.spec.text import find_spec, line_of, parse_toml, plain_name, read_text
+from widesweep.spec.values import clean_axis, clean_list, is_many
 from widesweep_pipeline.data.files import open_dataset
 from widesweep_pipeline.data.source import Source
 from widesweep_pipeline.errors import InputError, suggest

@@ -70,7 +70,7 @@ def run_batch(versions: str, batch: bytes) -> Any:
     from distributed import get_worker
     from distributed.system import MEMORY_LIMIT
 
-    from widesweep.worker_batch import compute_batch
+    from widesweep.cluster.batch import compute_batch
 
     worker = get_worker()
     key, request = worker.get_current_task(), pickle.loads(batch)
@@ -87,6 +87,6 @@ def run_batch(versions: str, batch: bytes) -> Any:
 def drive(versions: str, job: bytes, generation: int) -> None:
     """A whole detached run."""
     _check_versions(versions)
-    from widesweep.runner_detached import drive_on_worker
+    from widesweep.runner.detached import drive_on_worker
 
     drive_on_worker(job, generation)
