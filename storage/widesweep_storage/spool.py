@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
@@ -66,14 +67,15 @@ class SpooledColumn:
             values = np.frombuffer(self._file.read(), self._dtype)
         else:
             self._file.flush()
-            values = np.memmap(self._file, self._dtype, mode="r")
-        return ColumnReader(values, shapes)
+            # Mapped anew for each chunk: the pages of one lasting map would add up in memory.
+            return ColumnReader(lambda: np.memmap(self._file, self._dtype, mode="r"), shapes)
+        return ColumnReader(lambda: values, shapes)
 
 
 class ColumnReader:
     """Takes row numbers, where -1 is a cell without a row."""
 
-    def __init__(self, values: Array, shapes: Array) -> None:
+    def __init__(self, values: Callable[[], Array], shapes: Array) -> None:
         self._values, self._shapes = values, shapes
         sizes = shapes.prod(axis=1, dtype=np.int64)
         self._starts = np.cumsum(sizes) - sizes
@@ -92,7 +94,7 @@ class ColumnReader:
             alike = slots[codes == code]
             shape = shapes[alike[0], 1:].tolist()
             if size := math.prod(shape):
-                windows = sliding_window_view(self._values, size)
+                windows = sliding_window_view(self._values(), size)
                 corner = (alike, *map(slice, shape))
                 block[corner] = windows[self._starts[rows[alike]]].reshape(-1, *shape)
         return len(slots) > 0

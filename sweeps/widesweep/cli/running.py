@@ -192,7 +192,7 @@ def _status_text(catalog: "Catalog", *, details_while_running: bool) -> tuple[st
             lines.append(f"Running on {note['host']} with {workers}: about {left} left.")
     code = SOME_FAILED if any(own.statuses["failed"] for own in summaries) else 0
     if not live and any(own.statuses["pending"] for own in summaries):
-        last = notes[-1] if notes else {"state": "stopped"}
+        last: dict[str, Any] = notes[-1] if notes else {"state": "stopped"}
         if "error" in last:
             lines.append(f"The last run broke off: {last['error']}")
         if last["state"] == "running" and last.get("detached"):
