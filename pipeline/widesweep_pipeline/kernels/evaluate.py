@@ -1,4 +1,4 @@
-"""The layer recursion of the two-time kernels, [AS] Eqs. 7-8 and SI Eqs. 85-93.
+"""The layer recursion of the two-time kernels, [AS] Eq. 9 and SI Eqs. 85-93.
 
 The NNGP kernel and the NTK are its equal-time cases. It holds at infinite width.
 """

@@ -1,4 +1,4 @@
-"""The network and its Langevin equation, [AS] Eqs. 1-5."""
+"""The network and its Langevin equation, [AS] Eqs. 1-4."""
 
 from dataclasses import dataclass
 
