@@ -90,7 +90,7 @@ def test_a_hundred_inputs_on_a_wide_line_stay_finite(method):
 @pytest.mark.parametrize("method", [*THEORIES, "proximal"])
 def test_the_memory_estimate_covers_the_arrays_and_refuses_a_million_samples(method):
     model = {"T": 0.1, "sigma0": 0.5, "d": 30, "P_test": 30, "times": [1, 10], "lags": [1], "N": 64}
-    model |= {"proximal_lambda": 1, "steps": [8], "learned_kernel": True}
+    model |= {"proximal_lambda": 1, "steps": [3], "learned_kernel": True}
     model["activation"] = "linear" if method == "linear_ode" else "relu"
     solve(method, P=2, **model | {"d": 2})  # compiling and importing allocate too
     tracemalloc.start()

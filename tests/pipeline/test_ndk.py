@@ -9,6 +9,7 @@ from widesweep_pipeline.kernels.compression import CompressedKernel
 from widesweep_pipeline.kernels.coupling import langevin_coupling
 from widesweep_pipeline.kernels.evaluate import input_pairs, kernel_entries, kernel_matrix
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
+from widesweep_pipeline.kernels.tabulation import TabulatedKernel
 from widesweep_pipeline.network import Network
 from widesweep_pipeline.solvers import lazy_mean, volterra
 from widesweep_pipeline.solvers.panels import Panels
@@ -176,11 +177,13 @@ def test_the_iterative_solver_agrees_with_the_direct_one(iterations, monkeypatch
     assert_close(solve("ndk", **model).f_test, direct.f_test, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["relu", "erf"])
-def test_the_compressed_kernel_holds_at_unseen_times(name):
+@pytest.mark.parametrize(("name", "splines"), [("relu", False), ("erf", False), ("erf", True)])
+def test_the_compressed_kernel_holds_at_unseen_times(name, splines):
     X = awkward_data(120, 3)["X"] * np.geomspace(0.1, 3, 120)[:, None]
     prior, activation = LangevinPrior(0.01, (1.0, 0.7, 1.2), (0.2, 0.5, 2.0)), Activation(name)
-    kernel = CompressedKernel([prior.tangent], X, X[:100], activation, prior.sample(1e3))
+    arguments = [prior.tangent], X, X[:100], activation, prior.sample(1e3)
+    shortest = prior.shortest_time(0)
+    kernel = TabulatedKernel(*arguments, shortest) if splines else CompressedKernel(*arguments)
     kernel.refine(1e-9)
     rng = np.random.default_rng(0)
     for earlier, lag in 10 ** rng.uniform([-1, -7], 2.7, (30, 2)):

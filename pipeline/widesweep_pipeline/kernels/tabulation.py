@@ -39,7 +39,7 @@ class TabulatedKernel(CompressedKernel):
         self._splines.clear()
 
     def _fit(self, family: Family) -> interpolate.NdBSpline:
-        step = 0.25 * (self.tolerance / 1e-8) ** (1 / 12)
+        step = 0.2 * (self.tolerance / 1e-8) ** (1 / 12)
         ends = np.log1p(self._horizon / self._units)
         axes = [np.linspace(0, end, _DEGREE + 1 + math.ceil(end / step)) for end in ends]
         times = (unit * np.expm1(axis) for unit, axis in zip(self._units, axes, strict=True))

@@ -9,25 +9,20 @@ from widesweep_pipeline.method import (
     kernel_memory,
     kernel_seconds,
 )
-from widesweep_pipeline.outputs import (
-    MEAN_PREDICTOR,
-    PREDICTOR_VARIANCE,
-    declare,
-    declare_timescales,
-)
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.solvers.gradient_flow import gradient_flow
 from widesweep_pipeline.solvers.lazy_covariance import lazy_covariance
 from widesweep_pipeline.solvers.lazy_linear import lazy_linear
 from widesweep_pipeline.solvers.lazy_mean import lazy_mean
 from widesweep_pipeline.solvers.lazy_network import (
+    MOMENT_OUTPUTS,
     LazyNetwork,
     lazy_objection,
     response_memory,
     response_seconds,
     wants_covariance,
 )
-from widesweep_pipeline.solvers.resolution import ACCURACY, ERROR_OUTPUTS, verdict
+from widesweep_pipeline.solvers.resolution import ACCURACY, verdict
 
 
 def compute(point: Point, data: Dataset) -> Values:
@@ -84,8 +79,8 @@ def seconds(point: Point) -> float:
         return kernel_seconds(point) * (1 + 0.4 * len(point.times)) + 0.02
     total = response_seconds(point, point.times, columns=1)
     if wants_covariance(point):
-        solves = 1.0 if point.layer_sigma == point.layer_sigma0 else 1 + 0.1 * len(point.times)
-        solves += (point.two_time or point.full_covariance) * 0.5 * len(point.times)
+        solves = 1.0 if point.layer_sigma == point.layer_sigma0 else 1 + 0.3 * len(point.times)
+        solves += (point.two_time or point.full_covariance) * len(point.times)
         total += solves * response_seconds(point, point.times, columns=point.dataset.P)
     return total
 
@@ -99,12 +94,7 @@ METHOD = Method(
         *("variance", "two_time", "full_covariance"),
     ),
     options=(ACCURACY,),
-    outputs=(
-        *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, over_time=True),
-        *declare("cov_test", "cov_full"),
-        *declare_timescales(),
-        *ERROR_OUTPUTS,
-    ),
+    outputs=MOMENT_OUTPUTS,
     objection=lazy_objection,
     memory=memory,
     seconds=seconds,

@@ -6,14 +6,9 @@ from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.kernels.proximal_prior import ProximalPrior
 from widesweep_pipeline.method import FLOPS, Method, covariance_memory, kernel_memory
-from widesweep_pipeline.outputs import (
-    MEAN_PREDICTOR,
-    PREDICTOR_VARIANCE,
-    declare,
-    declare_timescales,
-)
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.solvers.lazy_network import (
+    MOMENT_OUTPUTS,
     TABLE_BYTES,
     entry_seconds,
     expected_terms,
@@ -21,7 +16,7 @@ from widesweep_pipeline.solvers.lazy_network import (
     wants_covariance,
 )
 from widesweep_pipeline.solvers.proximal_theory import ProximalTheory
-from widesweep_pipeline.solvers.resolution import ACCURACY, ERROR_OUTPUTS, verdict
+from widesweep_pipeline.solvers.resolution import ACCURACY, verdict
 
 
 def compute(point: Point, data: Dataset) -> Values:
@@ -67,12 +62,7 @@ METHOD = Method(
         *("variance", "two_time", "full_covariance"),
     ),
     options=(ACCURACY,),
-    outputs=(
-        *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, over_time=True),
-        *declare("cov_test", "cov_full"),
-        *declare_timescales(),
-        *ERROR_OUTPUTS,
-    ),
+    outputs=MOMENT_OUTPUTS,
     objection=lazy_objection,
     memory=memory,
     seconds=seconds,

@@ -120,6 +120,7 @@ def memory(point: Point) -> float:
 def seconds(point: Point) -> float:
     P, units = point.dataset.P, sum(point.layer_widths)
     flops = 100 * (P + 30) * _parameters(point) + 3e3 * P * units + 10 * P**2 * (P + units)
+    flops *= 8 if point.activation.has_kink else 1  # more leapfrog steps
     return float(point.steps[-1] * (3e-3 + point.replicas * flops / FLOPS))
 
 

@@ -69,7 +69,7 @@ class _Backward:
     gain: Array
     """q = (G + T)^-1 p."""
     source: Array
-    """a - G' q / 2."""
+    """a - A(s, s) q. The symbols are those of docs/theory/ndk.md."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,16 @@ from widesweep_pipeline.kernels.evaluate import Kind, kernel_diagonal, kernel_ma
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
 from widesweep_pipeline.kernels.tabulation import TabulatedKernel
 from widesweep_pipeline.method import FLOPS, kernel_memory
+from widesweep_pipeline.outputs import (
+    MEAN_PREDICTOR,
+    PREDICTOR_VARIANCE,
+    declare,
+    declare_timescales,
+)
 from widesweep_pipeline.parameters.point import Point
 from widesweep_pipeline.solvers.covariances import row_products
 from widesweep_pipeline.solvers.panels import Panels, edges_through
-from widesweep_pipeline.solvers.resolution import Resolution
+from widesweep_pipeline.solvers.resolution import ERROR_OUTPUTS, Resolution
 from widesweep_pipeline.solvers.volterra import (
     LARGEST_FALLBACK,
     PanelSolver,
@@ -27,6 +33,12 @@ from widesweep_pipeline.solvers.volterra import (
     solve_dense,
 )
 
+MOMENT_OUTPUTS = (
+    *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, over_time=True),
+    *declare("cov_test", "cov_full"),
+    *declare_timescales(),
+    *ERROR_OUTPUTS,
+)
 TABLE_BYTES = 2e7  # what the compression tabulates, whatever the size of the data
 
 
@@ -59,13 +71,15 @@ def response_memory(point: Point, times: Sequence[float], columns: int) -> float
     P, order = point.dataset.P, 6
     dense = 8.0 * min(order * P, LARGEST_FALLBACK if columns == 1 else math.inf) ** 2
     history = 8.0 * order * (_expected_panels(point, times) + 12) * columns * P
-    return kernel_memory(point, 2 * expected_terms(point) + 6) + dense + history + TABLE_BYTES
+    matrices = (2 if columns == 1 else 3) * expected_terms(point) + 6  # G adds terms of its own
+    return kernel_memory(point, matrices) + dense + history + TABLE_BYTES
 
 
 def response_seconds(point: Point, times: Sequence[float], columns: int) -> float:
     """Roughly, for two resolutions."""
     P, panels, terms = float(point.dataset.P), _expected_panels(point, times), expected_terms(point)
-    entries = terms / 2 * (35 * panels**2 + P * (P + point.dataset.P_test))
+    pairs_of_times = 5000 if point.activation.name == "tanh" else 35 * panels**2
+    entries = terms / 2 * (pairs_of_times + P * (P + point.dataset.P_test))
     flops = 50 * terms * P**2 if columns == 1 else (200 * P + 8 * terms * columns) * P**2
     return entries * entry_seconds(point) + panels * (2e-3 + flops / FLOPS)
 
