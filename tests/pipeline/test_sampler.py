@@ -141,6 +141,13 @@ def test_overdamped_chains_give_the_autocorrelation_time_of_the_linearised_netwo
     assert sampled.tau_autocorr_sem < 0.25 * exact
 
 
+def test_a_wide_nonlinear_network_has_the_autocorrelation_time_of_the_drift_theory():
+    model = {"activation": "erf", "d": 3, "P": 3, "P_test": 6, "T": 0.5, "N": 200}
+    sampled = solve("equilibrium", sampler="overdamped", tolerance=0.04, **model)
+    exact = solve("drift", **model).tau_autocorr
+    assert_within_errors(sampled.tau_autocorr, sampled.tau_autocorr_sem, exact)
+
+
 def test_momenta_have_no_physical_autocorrelation_time():
     assert not hasattr(solve("equilibrium", **LINEAR), "tau_autocorr")
 

@@ -1,5 +1,6 @@
 """Observables of the weights and of the last hidden kernel of finite networks."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,10 +10,12 @@ from scipy.sparse.linalg import eigsh
 from widesweep_pipeline.arrays import Array, Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.estimators.predictor import jackknife_error, mean_with_error
+from widesweep_pipeline.network import Weights, matvec
 from widesweep_pipeline.outputs import KERNEL_RANKS, Output
 from widesweep_pipeline.simulation.ensemble import Snapshot
 from widesweep_pipeline.simulation.model import Model
 
+WEIGHT_OUTPUTS = ("q", "q_layer", "readout_norm", "weight_variance")
 _DENSE_UP_TO = 200
 
 
@@ -33,9 +36,11 @@ class Observable:
 def weight_observables(
     model: Model, snapshot: Snapshot, data: Dataset, observables: Sequence[Observable] = ()
 ) -> Values:
-    """`weight_variance`, `readout_norm` and the users' own, with the network as the first axis."""
+    """`WEIGHT_OUTPUTS` and the users' own, with the network as the first axis."""
     variances = snapshot.squared_norms / model.weight_counts
     values = {"weight_variance": variances, "readout_norm": variances[:, -1]}
+    values["q_layer"] = variances[:, -1] / model.sigma[-1] ** 2
+    values["q"] = _kernel_factor(model, snapshot.forward.weights, values["q_layer"])
     if observables:
         networks = [
             [np.array(layer, float) for layer in network]
@@ -44,6 +49,17 @@ def weight_observables(
         for own in observables:
             values[own.name] = np.array([float(own.function(net, data)) for net in networks])
     return values
+
+
+def _kernel_factor(model: Model, weights: Weights, share: Array) -> Array:
+    """Exact for linear layers, and otherwise as kernel scaling has it."""
+    if model.activation.name != "linear" or len(model.widths) == 1:
+        return share ** len(model.widths)
+    signal = weights[-1].astype(float)
+    for layer in weights[-2:0:-1]:
+        signal = matvec(layer.mT, signal)
+    prior = math.prod(map(float, model.widths)) * math.prod(model.sigma[1:]) ** 2
+    return np.asarray(np.square(signal).sum(axis=1) / prior)
 
 
 def kernel_groups(replicas: int, P: int) -> int:

@@ -82,7 +82,7 @@ def _memory(point: Point) -> float:
 def _seconds(point: Point) -> float:
     data = point.dataset
     step = 2e-4 + _particle_count(point) * data.P * (data.P + 4 * data.d + 60) / FLOPS
-    return float(expected_steps(point, 15) * point.replicas * step)
+    return float(expected_steps(point, 12) * point.replicas * step)
 
 
 METHOD = Method(

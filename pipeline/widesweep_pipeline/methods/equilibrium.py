@@ -7,7 +7,7 @@ from functools import partial
 from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.estimators.teacher import TEACHER_READS, declare_teacher, teacher_task
-from widesweep_pipeline.estimators.weights import Observable
+from widesweep_pipeline.estimators.weights import WEIGHT_OUTPUTS, Observable
 from widesweep_pipeline.integrators.schemes import Scheme
 from widesweep_pipeline.method import Method
 from widesweep_pipeline.outputs import (
@@ -62,7 +62,6 @@ def _seconds(point: Point, neurons: bool) -> float:
 
 def build(name: str, observables: Sequence[Observable] = ()) -> Method:
     """The method, with a user's own observables as further outputs."""
-    of_weights = ("q", "q_layer", "readout_norm", "weight_variance")
     own = [observable.output for observable in observables]
     return Method(
         name=name,
@@ -70,7 +69,7 @@ def build(name: str, observables: Sequence[Observable] = ()) -> Method:
         compute=partial(compute, observables=tuple(observables)),
         reads=(*ENSEMBLE_READS, *TEACHER_READS, *DRIVER_READS, "sampler", "dt"),
         outputs=(
-            *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, *of_weights, sampled=True),
+            *declare(*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, *WEIGHT_OUTPUTS, sampled=True),
             *declare(*HIDDEN_KERNEL, *own, "tau_autocorr", _KINETIC, sampled=True),
             *declare_teacher(sampled=True),
             *DIAGNOSTICS,

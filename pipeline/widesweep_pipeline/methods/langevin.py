@@ -6,7 +6,7 @@ from functools import partial
 from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.estimators.teacher import TEACHER_READS, declare_teacher
-from widesweep_pipeline.estimators.weights import Observable, kernel_groups
+from widesweep_pipeline.estimators.weights import WEIGHT_OUTPUTS, Observable, kernel_groups
 from widesweep_pipeline.integrators.schemes import Scheme
 from widesweep_pipeline.method import FLOPS, Method, covariance_memory, kernel_memory
 from widesweep_pipeline.outputs import (
@@ -117,7 +117,7 @@ def _seconds(point: Point, neurons: bool) -> float:
 
 def build(name: str, observables: Sequence[Observable] = ()) -> Method:
     """The method, with a user's own observables as further outputs."""
-    averages = (*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, "readout_norm", "weight_variance")
+    averages = (*MEAN_PREDICTOR, *PREDICTOR_VARIANCE, *WEIGHT_OUTPUTS)
     own = [observable.output for observable in observables]
     return Method(
         name=name,

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.estimators.teacher import RATIOS, Task, network_observables
 from widesweep_pipeline.estimators.weights import KernelSums, Observable, weight_observables
-from widesweep_pipeline.network import Weights, matvec
 from widesweep_pipeline.simulation.curvature import Curvature
 from widesweep_pipeline.simulation.ensemble import Ensemble
 
@@ -50,8 +49,6 @@ class NetworkChains:
         for snapshot in self._ensemble.snapshots(math.inf if self.has_momenta else elapsed):
             values = weight_observables(self.model, snapshot, self._data, self._own)
             values["f"] = snapshot.forward.f
-            values["q_layer"] = values["readout_norm"] / self.model.sigma[-1] ** 2
-            values["q"] = self._factor(snapshot.forward.weights, values["q_layer"])
             if self._task is not None:
                 values |= network_observables(self._task, snapshot.weights(), histograms=costly)
             if kernels is not None:
@@ -63,14 +60,3 @@ class NetworkChains:
         if self.has_momenta:
             joined["kinetic_temperature"] = self._ensemble.kinetic_temperature()
         return joined
-
-    def _factor(self, weights: Weights, share: Array) -> Array:
-        """The factor on the kernel: exact for linear layers, and else as kernel scaling has it."""
-        model = self.model
-        if model.activation.name != "linear" or len(model.widths) == 1:
-            return share ** len(model.widths)
-        signal = weights[-1].astype(float)
-        for layer in weights[-2:0:-1]:
-            signal = matvec(layer.mT, signal)
-        prior = math.prod(map(float, model.widths)) * math.prod(model.sigma[1:]) ** 2
-        return np.asarray(np.square(signal).sum(axis=1) / prior)
