@@ -84,7 +84,7 @@ def two_workers():
     seconds = []
     for workers in (1, 2):
         with local_client(workers, processes=True) as client:
-            for seeds in (range(4), range(16)):  # the first loads the compiled code
+            for seeds in (range(2), range(16)):  # the first loads the compiled code
                 spec = {"methods": ["langevin"], "parameters": parameters | {"seed": seeds}}
                 taken = sweep_seconds(spec, client)
         seconds.append(taken)
@@ -106,7 +106,7 @@ def beside_xyzpy(points=4000):
             padded_work,
             var_names=["scalar", "series", "each"],
             var_dims={"series": ["time"], "each": ["train_sample"]},
-            var_coords={"time": TIMES, "train_sample": range(40)},
+            var_coords={"time": list(TIMES), "train_sample": list(range(40))},
         )
         with tempfile.TemporaryDirectory() as folder:
             harvester = xyzpy.Harvester(runner, f"{folder}/results.h5")
