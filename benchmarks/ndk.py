@@ -52,9 +52,9 @@ def measure() -> list[Row]:
         )
     name = f"ndk mean curve, ReLU, depth 2, P = {P}, T = 1e-6"
     return [
-        Row(name, cold, "one symmetric eigendecomposition", eigh, "s", cold / eigh, "at most 40"),
-        Row(name, cold, "the same at T = 1e-2", warm, "s", cold / warm, "at most 3"),
-        Row(f"{name}: peak of its arrays", peak, "the budget", 2.0, "GB", peak / 2, "below 1"),
+        Row(name, cold, "one symmetric eigendecomposition", eigh, "s", cold / eigh, "≤ 40"),
+        Row(name, cold, "the same at T = 1e-2", warm, "s", cold / warm, "≤ 3"),
+        Row(f"{name}: peak of its arrays", peak, "the budget", 2.0, "GB", peak / 2, "< 1"),
         Row(
             "ndk mean and variance at 25 times, P = 100, T = 1e-6",
             many,

@@ -42,7 +42,7 @@ def measure() -> list[Row]:
             runs = _linear_sampler(10**9, gamma), _linear_sampler(10**3, gamma)
             wide, narrow = best_seconds(*runs, repeats=2)
             name = f"equilibrium, linear, gamma = {gamma}, N = 1e9"
-            rows.append(Row(name, wide, "N = 1e3", narrow, "s", wide / narrow, "at most 2"))
+            rows.append(Row(name, wide, "N = 1e3", narrow, "s", wide / narrow, "≤ 2"))
     return rows
 
 

@@ -76,7 +76,7 @@ def overhead(points=20_000):
         sweep_seconds(toy_spec(800, 1e-3), client)
         ours = points / sweep_seconds(toy_spec(points, 1e-3), client) / 2
     name = "Sweep of 1 ms points, per worker"
-    return Row(name, ours, "bare loop", bare, "points/s", ours / bare, "at least 0.7")
+    return Row(name, ours, "bare loop", bare, "points/s", ours / bare, "≥ 0.7")
 
 
 def two_workers():
@@ -89,9 +89,7 @@ def two_workers():
                 taken = sweep_seconds(spec, client)
         seconds.append(taken)
     one, two = seconds
-    return Row(
-        "16 simulations on two workers", two, "one worker", one, "s", one / two, "at least 1.8"
-    )
+    return Row("16 simulations on two workers", two, "one worker", one, "s", one / two, "≥ 1.8")
 
 
 def beside_xyzpy(points=4000):
@@ -119,7 +117,7 @@ def beside_xyzpy(points=4000):
         peer = [harvest(count, pool) for count in (800, points)][-1]
     with local_client(2, processes=True) as client:
         ours = [sweep_seconds(toy_spec(count, 1e-3), client) for count in (800, points)][-1]
-    return Row(f"Sweep of {points:,} points of 1 ms", ours, "xyzpy", peer, "s", peer / ours, "none")
+    return Row(f"Sweep of {points:,} points of 1 ms", ours, "xyzpy", peer, "s", peer / ours, "")
 
 
 def padded_work(T, N, P):
@@ -159,11 +157,11 @@ def growth(points=1_000_000):
     size, seconds, fewer = f"{points:,} points", large["seconds"], small["seconds"]
     memory, files = large["memory"], large["files"]
     array, plain_array, opened, plain_opened = (1e3 * own for own in large["reads"])
-    read = Row("", 0.0, "plain Zarr array", 0.0, "ms", 0.0, "at most 2")
+    read = Row("", 0.0, "plain Zarr array", 0.0, "ms", 0.0, "≤ 2")
     return [
         Row(f"{size} of no work", seconds, "a tenth of them", fewer, "s", seconds / fewer, "10"),
-        Row(f"Client's peak memory, {size}", memory, "limit", 1.0, "GB", memory, "at most 1"),
-        Row(f"Files in the store, {size}", files, "limit", 5000, "files", files / 5000, "below 1"),
+        Row(f"Client's peak memory, {size}", memory, "limit", 1.0, "GB", memory, "≤ 1"),
+        Row(f"Files in the store, {size}", files, "limit", 5000, "files", files / 5000, "< 1"),
         *(
             read._replace(name=f"{name}, {size}", ours=ours, peer=peer, ratio=ours / peer)
             for name, ours, peer in [

@@ -16,11 +16,10 @@ def measure() -> list[Row]:
         peers.jax_steps(ensemble.model, data, 1e-3, steps),
     )
     ours, peer = (seconds / steps * 1e6 for seconds in best_seconds(*runs))
-    rows = [Row("Linear step, N = 1e4, d = P = 100", ours, "JAX", peer, "µs", peer / ours, "≥ 20")]
-    settings = {"langevin": {"times": [1, 10]}, "equilibrium": {"tolerance": 0.1}}
-    for method, setting in settings.items():
-        point = partial(whole_point, method, T=0.3, replicas=4, **LINEAR, **setting)
-        wide, narrow = best_seconds(point(N=10**9), point(N=10**3), repeats=1)
-        name = f"Linear `{method}`, d = P = 100: cost at N = 1e9 over 1e3"
-        rows.append(Row(name, wide, "N = 1e3", narrow, "s", wide / narrow, "≤ 2"))
-    return rows
+    point = partial(whole_point, T=0.3, replicas=2, times=[1, 10], **LINEAR)
+    wide, narrow = best_seconds(point(N=10**9), point(N=10**3), repeats=2)
+    name = "Linear langevin, d = P = 100: cost at N = 1e9 over 1e3"
+    return [
+        Row("Linear step, N = 1e4, d = P = 100", ours, "JAX", peer, "µs", peer / ours, "≥ 20"),
+        Row(name, wide, "N = 1e3", narrow, "s", wide / narrow, "≤ 2"),
+    ]
