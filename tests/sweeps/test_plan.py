@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toys import TOY, spec
+from toys import FAULTY, TOY, spec
 from widesweep import InputError
 from widesweep.plan.points import plan_spec
 from widesweep.plan.submission import standing
@@ -43,6 +43,12 @@ def test_an_axis_that_no_method_reads_is_refused():
     with pytest.raises(InputError, match="negative_slope has 2 values"):
         plans(negative_slope=[0.1, 0.2])
     assert len(set(ids(activation=["erf", "leaky_relu"], negative_slope=[0.1, 0.2]))) == 3
+
+
+def test_a_method_must_apply_somewhere():
+    assert len(ids(FAULTY, N=[2, 99])) == 2
+    with pytest.raises(InputError, match=r"faulty applies at no point of this spec\. too wide"):
+        plans(TOY, FAULTY, N=99)
 
 
 def test_a_bad_cell_is_named():

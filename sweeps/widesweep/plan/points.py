@@ -100,7 +100,7 @@ class Plan:
     implied: dict[str, Any]
     """Unset parameters, where giving this value would change no point."""
     largest: Point | None
-    """The point that needs the most memory."""
+    """The point that needs the most memory; None if the method applies at none."""
 
     @property
     def memory(self) -> float:
@@ -115,6 +115,10 @@ def plan_spec(spec: "Spec", memory_limit: float) -> list[Plan]:
         plan_method(method, cells, memory_limit, read)
         for method, read in zip(spec.methods, reads, strict=True)
     ]
+    for plan in plans:
+        if plan.largest is None:
+            objection = plan.method.objection(plan.method.point(next(iter(plan.cells))))
+            raise InputError(f"{plan.method.name} applies at no point of this spec. {objection}")
     for name, axis in spec.axes.items():
         if not any(name in plan.cells.axes for plan in plans):
             methods = " or ".join(method.name for method in spec.methods)
