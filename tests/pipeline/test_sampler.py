@@ -161,6 +161,13 @@ def test_a_chain_cut_short_keeps_its_numbers_and_is_flagged(max_steps, replicas,
     assert short.step_count <= max_steps
 
 
+def test_a_chain_cut_short_while_its_curvature_grows_does_not_diverge():
+    model = {"T": 1e-6, "N": 8, "gamma": 0.75, "depth": 2, "sigma": 4, "sigma0": 1e-4, "P": 7}
+    assert not solve("equilibrium", d=2, replicas=2, max_steps=2000, **model).converged
+    model = {"T": 1e-6, "N": 2, "depth": 2, "P": 2}
+    assert not solve("equilibrium", d=1, replicas=3, max_steps=50, **model).converged
+
+
 def test_a_finer_tolerance_gives_a_smaller_error_and_more_effective_samples():
     coarse, fine = (solve("equilibrium", tolerance=x, **LINEAR) for x in (0.04, 0.01))
     assert fine.f_test_sem @ fine.f_test_sem <= 0.01**2 * fine.var_test.sum()

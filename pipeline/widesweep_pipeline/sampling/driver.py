@@ -140,7 +140,10 @@ class Driver:
                 break
         if not stepping.was_stable(stepping.dt, adapt=False):
             self._go_back(before)
-            stepping.shorten(0.7)
+            if self.arrays["settled"]:
+                stepping.shorten(0.7)
+            else:  # the budget ended the burn-in, and the curvature is still on its way
+                stepping.expect_more_curvature()
             self._begin_phase()
         elif self._is_verdict_due():
             self.arrays["next_verdict"][...] = max(

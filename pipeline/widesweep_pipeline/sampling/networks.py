@@ -10,6 +10,7 @@ from widesweep_pipeline.arrays import Values
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.estimators.teacher import RATIOS, Task, network_observables
 from widesweep_pipeline.estimators.weights import KernelSums, Observable, weight_observables
+from widesweep_pipeline.network import squared_norms
 from widesweep_pipeline.simulation.curvature import Curvature
 from widesweep_pipeline.simulation.ensemble import Ensemble
 
@@ -28,12 +29,33 @@ class NetworkChains:
         self.slowest_rate = float(self.model.rates.min())
         own = (observable.name for observable in observables)
         self.watched: tuple[str, ...] = ("weight_variance", "variance_along", *RATIOS, *own)
+        start = self._stored_energy() + max(ensemble.each_block(self._loss))
+        self._most_energy = 4 * start + 50 * self.model.T * self.model.weight_counts.sum()
 
     def advance(self, steps: int, dt: float, friction: float) -> None:
         self._ensemble.advance(steps, dt, friction)
 
     def curvature(self, iterations: int) -> Curvature:
+        # A ReLU network can blow up and land where all its units are off, with no curvature.
+        if not self._stored_energy() <= self._most_energy:
+            return Curvature(math.inf, math.inf)
         return self._ensemble.curvature(iterations)
+
+    def _stored_energy(self) -> float:
+        """In the prior and the momenta, for the chain that has the most."""
+        ensemble, model = self._ensemble, self.model
+        norms = ensemble.each_block(lambda block: squared_norms(ensemble.weights(block)))
+        with np.errstate(all="ignore"):
+            twice = np.concatenate(norms) @ model.rates
+            if self.has_momenta:
+                counts = [float(math.prod(shape)) for shape in model.shapes(ensemble.X.shape[1])]
+                twice += model.T * ensemble.kinetic_temperature() @ counts
+        return float(twice.max() / 2)
+
+    def _loss(self, block: range) -> float:
+        ensemble = self._ensemble
+        f = self.model.network.forward(ensemble.weights(block), ensemble.X).f
+        return float(self.model.chi / 2 * np.square(f - ensemble.y).sum(axis=1).max())
 
     def roughness(self) -> float:
         ensemble, model = self._ensemble, self.model

@@ -17,7 +17,6 @@ _BIAS = 0.014
 _BIAS_PER_TOLERANCE = 0.35
 _FRICTION = 0.25  # over the slowest frequency of the prior
 _COOLING = 6.0  # the friction starts as this over the time, and the surplus energy falls as 1/t^6
-_MOST_SHRINKING = 1e-4
 
 
 class Stepping:
@@ -80,8 +79,6 @@ class Stepping:
     def shorten(self, factor: float) -> None:
         """For good."""
         self.arrays["caution"] *= factor
-        if self.arrays["caution"] < _MOST_SHRINKING:
-            raise Diverged(f"No step is accurate: the last one tried was dt = {self.dt:.3g}.")
 
     def expect_more_curvature(self) -> None:
         """For as long as the measurements bear it out."""
