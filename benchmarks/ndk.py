@@ -14,9 +14,11 @@ from widesweep_pipeline.registry import clean_parameters, find_method
 MODEL = {"activation": "relu", "depth": 2, "sigma0": 0.5, "d": 20, "P_test": 10}
 
 
-def _curve(T: float, P: int, *, variance: bool = False, outputs: int = 25) -> Callable[[], None]:
+def _curve(
+    T: float, P: int, *, variance: bool = False, outputs: slice = slice(None)
+) -> Callable[[], None]:
     """From t = 1e-3 to 20 sigma^2/T, at the default accuracy, with kernels and error estimate."""
-    method, times = find_method("ndk"), np.geomspace(20 / T, 1e-3, outputs)
+    method, times = find_method("ndk"), np.geomspace(1e-3, 20 / T, 25)[outputs]
     given = MODEL | {"T": T, "P": P, "times": times, "variance": variance}
     point = method.point(clean_parameters(given))
 
@@ -45,10 +47,9 @@ def measure() -> list[Row]:
             cold_curve, _curve(1e-2, P), lambda: linalg.eigh(matrix, driver="evd"), repeats=3
         )
         peak = _peak_gigabytes(cold_curve)
-        many, one = best_seconds(
-            _curve(1e-6, 100, variance=True),
-            _curve(1e-6, 100, variance=True, outputs=1),
-            repeats=2,
+        alone = [_curve(1e-6, 100, variance=True, outputs=slice(i, i + 1)) for i in range(25)]
+        many, one_by_one = best_seconds(
+            _curve(1e-6, 100, variance=True), lambda: [run() for run in alone], repeats=1
         )
     name = f"ndk mean curve, ReLU, depth 2, P = {P}, T = 1e-6"
     return [
@@ -58,11 +59,11 @@ def measure() -> list[Row]:
         Row(
             "ndk mean and variance at 25 times, P = 100, T = 1e-6",
             many,
-            "25 times the last of them alone",
-            25 * one,
+            "one solve per time",
+            one_by_one,
             "s",
-            many / (25 * one),
-            "well below 1",
+            many / one_by_one,
+            "below 1",
         ),
     ]
 
