@@ -7,6 +7,7 @@ import pytest
 
 from support import make_point, solve
 from widesweep_pipeline.registry import find_method
+from widesweep_pipeline.solvers.lazy_network import TABLE_BYTES
 
 THEORIES = ["ntk", "ndk", "ndk_proximal", "drift", "linear_ode"]
 
@@ -90,7 +91,7 @@ def test_a_hundred_inputs_on_a_wide_line_stay_finite(method):
 @pytest.mark.parametrize("method", [*THEORIES, "proximal"])
 def test_the_memory_estimate_covers_the_arrays_and_refuses_a_million_samples(method):
     model = {"T": 0.1, "sigma0": 0.5, "d": 30, "P_test": 30, "times": [1, 10], "lags": [1], "N": 64}
-    model |= {"proximal_lambda": 1, "steps": [3], "learned_kernel": True}
+    model |= {"proximal_lambda": 1, "steps": [3], "learned_kernel": True, "replicas": 4}
     model["activation"] = "linear" if method == "linear_ode" else "relu"
     solve(method, P=2, **model | {"d": 2})  # compiling and importing allocate too
     tracemalloc.start()
@@ -100,5 +101,5 @@ def test_the_memory_estimate_covers_the_arrays_and_refuses_a_million_samples(met
     small, huge = (
         find_method(method).memory(make_point(method, P=P, **model)) for P in (60, 10**6)
     )
-    assert peak < small < 20 * peak
+    assert peak < small < 20 * peak + TABLE_BYTES
     assert huge > 1e12

@@ -11,8 +11,9 @@ from widesweep_pipeline.kernels.evaluate import input_pairs, kernel_entries, ker
 from widesweep_pipeline.kernels.langevin_prior import LangevinPrior
 from widesweep_pipeline.kernels.tabulation import TabulatedKernel
 from widesweep_pipeline.network import Network
-from widesweep_pipeline.solvers import lazy_mean, volterra
+from widesweep_pipeline.solvers import lazy_covariance, lazy_mean, volterra
 from widesweep_pipeline.solvers.panels import Panels
+from widesweep_pipeline.solvers.resolution import Resolution
 
 SMALL = {"P": 8, "d": 4, "P_test": 3}
 
@@ -144,11 +145,15 @@ def awkward_data(P, d):
     ],
     ids=["small start", "zero start", "large start", "two dimensions", "deep", "unequal rates"],
 )
-def test_the_default_accuracy_holds_with_margin_and_the_estimate_covers_the_error(changes):
+def test_the_default_accuracy_holds_with_margin_and_the_estimate_covers_the_error(
+    changes, monkeypatch
+):
     model = {"T": 1e-6, "depth": 2, "sigma0": 0.5, "dataset": awkward_data(12, 5)} | changes
     model["times"] = np.array([1e-5, 0.3, 5]) / model["T"]
     default = solve("ndk", **model)
-    exact = solve("ndk", accuracy=1e-6, **model)
+    for module in (lazy_mean, lazy_covariance):
+        monkeypatch.setattr(module, "until_agreement", lambda run, *_: (run(Resolution(7)), 0.0))
+    exact = solve("ndk", **model)
     error = max(
         np.abs(default.f_train - exact.f_train).max(), np.abs(default.f_test - exact.f_test).max()
     )
@@ -189,6 +194,10 @@ def test_the_compressed_kernel_holds_at_unseen_times(name, splines):
     for earlier, lag in 10 ** rng.uniform([-1, -7], 2.7, (30, 2)):
         exact = kernel_matrix("tangent", X, X[:100], activation, prior.coupling(earlier, lag))
         size = np.abs(exact).max() * np.exp(prior.rates.min() * lag)
+        if splines:  # their error is a share of the kernel before it decays
+            size = kernel_matrix(
+                "tangent", X, None, activation, prior.coupling(earlier + lag, 0)
+            ).max()
         assert_close(kernel.matrices(prior.tangent, earlier, lag)[0], exact, 1e-7 * size)
 
 
