@@ -69,12 +69,11 @@ def compute(point: Point, data: Dataset, observables: Sequence[Observable] = ())
 
 
 def _cost_ratio(point: Point, neurons: bool) -> float:
-    """Of an exponential step to an explicit one. The width of a Gram factor plays no part."""
+    """Of an exponential step to an explicit one."""
     each = step_seconds(point, _DEFAULT_SCHEME, neurons=neurons) / point.replicas
-    data, rows = point.dataset, float(sum(point.layer_widths))
-    if not neurons and is_factored(point, _DEFAULT_SCHEME):
-        rows = 2.0 * min(data.d, data.P + data.P_test)
-    return long_step_seconds(data.P, rows, each) / each
+    factored = not neurons and is_factored(point, _DEFAULT_SCHEME)
+    neuron_count = 0 if factored else sum(point.layer_widths)
+    return float(long_step_seconds(point.dataset.P, neuron_count, each) / each)
 
 
 def _cheapest(point: Point, neurons: bool, curvature: float) -> tuple[str, float]:

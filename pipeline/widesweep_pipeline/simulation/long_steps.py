@@ -24,9 +24,10 @@ def long_step_count(end: float, rate: float, curvature: float) -> float:
     return math.log1p(end * curvature) / _OF_TIME + end * rate / _OF_DIFFUSION
 
 
-def long_step_seconds(P: int, neurons: float, explicit_seconds: float) -> float:
-    """The nominal cost for one network, from that of its explicit step."""
-    return 2e-5 + 15 * explicit_seconds + P**2 * (1e-7 + 2e-10 * P + 1e-10 * neurons)
+def long_step_seconds(P: int, neurons: int, explicit_seconds: float) -> float:
+    """The nominal cost for one network, from its explicit step. A Gram factor has 0 neurons."""
+    passes = 45 if neurons else 15
+    return 2e-5 + passes * explicit_seconds + P**2 * (1e-7 + 2e-10 * P + 1e-10 * neurons)
 
 
 class LongStepper:
