@@ -67,6 +67,19 @@ def test_packing_keeps_every_row_and_every_value_apart_by_method(store):
     assert (word.values.tolist(), error.values.tolist()) == (["één"], ["why"])
 
 
+@pytest.mark.parametrize("changes", range(4))
+def test_packing_cut_off_at_any_step_loses_no_row(store, monkeypatch, changes):
+    for number in range(1, 4):
+        commit(store, KEY, [row(number)], {})
+    allowed = iter(range(changes))
+    for name in ("put", "delete"):
+        action = getattr(store.files, name)
+        monkeypatch.setattr(store.files, name, lambda *a, do=action: (next(allowed), do(*a)))
+    with pytest.raises(StopIteration):
+        pack(store, at=1)
+    assert len(set(Catalog(store).rows()[KEY]["id"])) == 3
+
+
 def test_a_reader_misses_nothing_that_is_packed_under_it(store, monkeypatch):
     for number in range(1, 6):
         commit(store, KEY, [row(number)], {})
