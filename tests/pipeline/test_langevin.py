@@ -164,6 +164,23 @@ def test_an_unstable_step_is_diverged_and_the_advice_works(dt):
     assert result.status == "done"
 
 
+@pytest.mark.parametrize(
+    "network", [{"N": 24}, {"N": 4}, {"N": 4, "depth": 2}, {"N": 3000, "activation": "linear"}]
+)
+def test_no_step_leaves_a_finite_but_wrong_network(network):
+    """Past the limit some of these swing for ever, and some land with all their units off."""
+    flow = network | {"T": 0, "gamma": 1, "P": 20, "d": 3, "sigma0": 0.05, "times": [40]}
+    statuses = set()
+    for seed in range(6):
+        fine = solve("langevin", **flow, replicas=1, seed=seed, dt=2e-3)
+        for dt in ["auto", 0.05, 0.08, 0.12, 0.2, 0.3]:
+            result = attempt("langevin", **flow, replicas=1, seed=seed, dt=dt)
+            statuses.add(result.status)
+            if result.status == "done":
+                assert np.abs(result.values["f_train"] - fine.f_train).max() < 0.15
+    assert statuses == {"done", "diverged"}
+
+
 def test_one_input_with_two_labels_learns_their_mean():
     data = {"X": [[1.0, 2.0], [1.0, 2.0], [0.0, 0.0]], "y": [1.0, 3.0, 1.0]}
     result = solve("langevin", T=0, N=32, dataset=data, times=[200])

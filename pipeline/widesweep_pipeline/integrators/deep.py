@@ -8,7 +8,7 @@ import numpy as np
 from widesweep_pipeline.activations import activate
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
-from widesweep_pipeline.integrators.schemes import update
+from widesweep_pipeline.integrators.schemes import swings, update
 from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import CHUNK
 
@@ -40,7 +40,8 @@ def advance(
     c: Array,
     counter: tuple[int, int, int],
     steps: int,
-) -> None:
+    swing_floor: float,
+) -> bool:
     """Advance packed networks in place. The arguments are those of the shallow loop."""
     (code, negative_slope), (key, first_replica, first_step) = activation, counter
     P, depth, dtype = len(X), sizes.size - 1, X.dtype
@@ -64,8 +65,10 @@ def advance(
     last = values[places[depth] :].reshape(P, sizes[depth])
     last_signal = slopes[places[depth] :].reshape(P, sizes[depth])
 
+    memory, swung = np.empty((2, P)), False
     for row in range(len(weights)):
         theta, extra = weights[row], carried[row]
+        memory.fill(np.nan)
         readout = theta[starts[depth] :]
         for step in range(steps):
             for layer in range(depth):
@@ -79,6 +82,7 @@ def advance(
                     value[i] *= scale
 
             np.dot(last, readout, error)
+            swung |= swings(error, memory, swing_floor)
             for mu in range(P):
                 error[mu] = chi * (error[mu] - y[mu])
                 signal_row, factor = last_signal[mu], error[mu] * scales[depth]
@@ -103,3 +107,4 @@ def advance(
                 gradient = scratch[: flat.size].reshape(fan_in, width)
                 np.dot(values[below:low].reshape(P, fan_in).T, signal, gradient)
                 update(flat, extra[start:], scratch, rates[layer], c, now, start, noise)
+    return swung

@@ -12,6 +12,7 @@ import numpy as np
 
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.integrators.schemes import swings
 from widesweep_pipeline.noise import CHUNK, Stream, clock, fill
 
 _STEPS, _CHI_SQUARE = int(Stream.STEPS), int(Stream.CHI_SQUARE)
@@ -98,7 +99,8 @@ def advance(
     lead: float,
     counter: tuple[int, int, int],
     steps: int,
-) -> None:
+    swing_floor: float,
+) -> bool:
     """Advance in place, in a basis where X^T X/d is `spectrum` and X^T y/sqrt(d) is `overlaps`.
 
     A factor has k rows, or 2k with the momenta. The gradient is taken `lead` times the noise
@@ -111,8 +113,10 @@ def advance(
     gram, buffer = np.empty((held, held)), np.empty(CHUNK, np.float32)
     readout, readout_force, spare = vectors[inputs], np.empty(length), np.zeros(length)
     c0, c1, c2, c3, c4, c5 = c[0], c[1], c[2], c[3], c[4], c[5]
+    f, memory, swung = np.empty(inputs), np.empty((2, inputs)), False
     for replica in range(len(factors)):
         factor = factors[replica]
+        memory.fill(np.nan)
         for step in range(first_step, first_step + steps):
             _draw(key, first_replica + replica, step, width, noise, buffer)
             vectors.fill(0.0)
@@ -134,6 +138,7 @@ def advance(
                     for j in range(length):
                         product += row[j] * readout[j]
                     strength = chi * scale * (spectrum[i] * scale * product - overlaps[i])
+                    f[i] = math.sqrt(spectrum[i]) * scale * product
                     source, rate = readout, rates[0]
                     for j in range(length):
                         readout_force[j] += strength * row[j]
@@ -142,4 +147,6 @@ def advance(
                     gradient, old = strength * source[j] + rate * row[j], carried[j]
                     row[j] += c0 * gradient + c1 * old + c2 * normal[j]
                     carried[j] = c3 * gradient + c4 * old + c5 * normal[j]
+            swung |= swings(f, memory, swing_floor)
             refactor(vectors, gram, factor)
+    return swung

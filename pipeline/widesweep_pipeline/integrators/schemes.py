@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled_in_order
+from widesweep_pipeline.compilation import compiled, compiled_in_order
 from widesweep_pipeline.noise import CHUNK, fill_chunk
 
 Scheme = Literal["euler_maruyama", "leimkuhler_matthews", "baoab"]
@@ -28,6 +28,27 @@ def coefficients(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> 
     drift, speed = dt * (1 + kept) / 2, math.sqrt(T)
     return np.array(
         [-dt * drift, drift * speed, dt * fresh * speed / 2, -kept * dt / speed, kept, fresh]
+    )
+
+
+@compiled
+def swings(f: Array, memory: Array, floor: float) -> bool:
+    """Whether the predictions have just turned back by more than `floor`, squared, and undamped.
+
+    That is the mark of an unstable step. The curvature alone may miss it: a network can swing
+    between a flat and a steep place, or land with all its units off. `memory` holds the last
+    predictions and their last change, and starts as NaN.
+    """
+    last, last_change = memory[0], memory[1]
+    size, last_size, overlap = 0.0, 0.0, 0.0
+    for i in range(f.size):
+        change = f[i] - last[i]
+        size += change * change
+        last_size += last_change[i] * last_change[i]
+        overlap += change * last_change[i]
+        last[i], last_change[i] = f[i], change
+    return (
+        size > floor and overlap < -0.9 * last_size and overlap * overlap > 0.5 * size * last_size
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate, piecewise_slope
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
-from widesweep_pipeline.integrators.schemes import update
+from widesweep_pipeline.integrators.schemes import swings, update
 from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import CHUNK
 from widesweep_pipeline.vector_math import like
@@ -80,10 +80,12 @@ def advance(
     c: Array,
     counter: tuple[int, int, int],
     steps: int,
-) -> None:
+    swing_floor: float,
+) -> bool:
     """Advance packed networks in place. X includes 1/sqrt(d), and `scale` is N^-gamma.
 
-    `counter` is the key, the first of these replicas, and the first step.
+    `counter` is the key, the first of these replicas, and the first step. The result tells
+    whether any network swung.
     """
     (code, negative_slope), (key, first_replica, first_step) = activation, counter
     (P, inputs), dtype = X.shape, X.dtype
@@ -98,9 +100,13 @@ def advance(
             X_transposed[k, mu] = X[mu, k]
     f, part, error = np.zeros(P), np.empty(P, dtype), np.empty(P, dtype)
 
+    memory, swung = np.empty((2, P)), False
     for row in range(len(weights)):
         theta, extra = weights[row], carried[row]
+        memory.fill(np.nan)
         for step in range(-1, steps):  # the first round is a forward pass only
+            if step >= 0:
+                swung |= swings(f, memory, swing_floor / scale**2)
             for mu in range(P):
                 error[mu] = chi * scale * (scale * f[mu] - y[mu])
                 f[mu] = 0.0
@@ -139,3 +145,4 @@ def advance(
                     np.dot(value, block[inputs], part)
                     for mu in range(P):
                         f[mu] += part[mu]
+    return swung

@@ -89,7 +89,7 @@ class DirectEnsemble(Ensemble):
         draw, shape = int(self.arrays["outside_draws"]), self.arrays["outside"].shape[1:]
         return normals(self.key, Stream.OUTSIDE_SPAN, draw, block, *shape)
 
-    def _advance(self, block: range, steps: int, dt: float, friction: float) -> None:
+    def _advance(self, block: range, steps: int, dt: float, friction: float) -> bool:
         model, dtype = self.model, self._dtype
         networks = (
             self.arrays["weights"][rows(block)],
@@ -103,12 +103,11 @@ class DirectEnsemble(Ensemble):
             # Every later normal acts in two halves, so the first would otherwise be too weak.
             self.arrays["weights"][rows(block)] += c[1] * self.arrays["carried"][rows(block)]
         counter = (self.key, block.start, self.step)
-        stepping = (model.chi, model.rates.astype(dtype), c, counter, steps)
+        stepping = (model.chi, model.rates.astype(dtype), c, counter, steps, self._swing_floor)
         scales = model.network.scales
         if len(model.widths) == 1:
-            shallow.advance(*networks, self._tile, scales[-1], *stepping)
-        else:
-            deep.advance(*networks, np.array(self._sizes), np.array(scales, dtype), *stepping)
+            return shallow.advance(*networks, self._tile, scales[-1], *stepping)
+        return deep.advance(*networks, np.array(self._sizes), np.array(scales, dtype), *stepping)
 
     def _relax(self, elapsed: float) -> None:
         decay, noise = self._forget(elapsed)

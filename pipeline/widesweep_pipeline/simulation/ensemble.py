@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -47,9 +48,8 @@ class Ensemble(ABC):
         """X holds the training inputs in the simulated columns."""
         self.model, self.X, self.y, self.replicas = model, X, y, replicas
         self.key = signed(key)
-        # Once it has freed a block this large, glibc reuses the memory of NumPy's temporaries.
-        # Otherwise it maps each one afresh, and page faults take a third of the time.
-        np.empty(30 * 2**20, np.uint8)
+        # 3% of the labels, beyond anything that noise does in a stable step
+        self._swing_floor = 1e-3 * float(y @ y) + 20 * (len(y) + 20) * model.T / model.chi + 1e-20
         size = max(1, BLOCK_ENTRIES // entries)
         self.blocks = [range(i, min(i + size, replicas)) for i in range(0, replicas, size)]
         self.arrays = {
@@ -69,9 +69,9 @@ class Ensemble(ABC):
         for name, array in self.arrays.items():
             array[...] = state[name]
 
-    def advance(self, steps: int, dt: float, friction: float = 0.0) -> None:
-        """Take explicit steps. Only BAOAB has a friction."""
-        control = current_control()
+    def advance(self, steps: int, dt: float, friction: float = 0.0) -> bool:
+        """Take explicit steps, and tell whether a network swung. Only BAOAB has friction."""
+        control, swung = current_control(), False
         per_slice = math.ceil(_SLICE_SECONDS / (self.step_seconds * self.replicas))
         for done in range(0, steps, per_slice):
             if done:
@@ -81,8 +81,10 @@ class Ensemble(ABC):
             parts = min(control.threads, self.replicas) if worth_it else 1
             edges = [self.replicas * part // parts for part in range(parts + 1)]
             shares = list(map(range, edges, edges[1:]))
-            in_threads(lambda share, n=count: self._advance(share, n, dt, friction), shares)  # type: ignore[misc]
+            advance_share = partial(self._advance, steps=count, dt=dt, friction=friction)
+            swung |= any(in_threads(advance_share, shares))
             self.arrays["step"] += count
+        return swung
 
     def each_block(self, function: Callable[[range], Result]) -> list[Result]:
         return in_threads(function, self.blocks)
@@ -127,7 +129,7 @@ class Ensemble(ABC):
         """The mean square momentum over T, (networks, layers). It is 1 unless BAOAB heats."""
 
     @abstractmethod
-    def _advance(self, block: range, steps: int, dt: float, friction: float) -> None: ...
+    def _advance(self, block: range, steps: int, dt: float, friction: float) -> bool: ...
 
     @abstractmethod
     def _relax(self, elapsed: float) -> None: ...

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from widesweep_pipeline.errors import Diverged
+from widesweep_pipeline.simulation.curvature import Curvature
 from widesweep_pipeline.simulation.ensemble import Ensemble
 
 TRANSIENT = 0.005
@@ -56,10 +57,10 @@ class ExplicitStepper:
             dt = (end - time) / remaining
             if self._dt:
                 _check_stability(dt, tangent, time)
-            ensemble.advance(steps, dt)
+            swung = ensemble.advance(steps, dt)
             reached = end if steps == remaining else time + steps * dt
 
-            after = ensemble.curvature()
+            after = Curvature(math.inf, math.inf) if swung else ensemble.curvature()
             if self._dt:
                 _check_stability(dt, after.tangent, reached, fallback=total)
             # Early on the step is far below the stability limit, and has to stay as far below it.
@@ -103,7 +104,7 @@ def _check_stability(dt: float, curvature: float, time: float, fallback: float =
     if dt * curvature < _UNSTABLE:
         return
     if fallback and curvature > 10 * max(fallback, 1 / dt):
-        cause, safe = "the weights blew up", min(1 / fallback, dt / 4)
+        cause, safe = "the predictions swing or blow up", min(1 / fallback, dt / 4)
     else:
         cause, safe = f"the largest curvature is {curvature:.3g}", 1 / curvature
     raise Diverged(

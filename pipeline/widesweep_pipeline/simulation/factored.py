@@ -66,13 +66,13 @@ class FactoredEnsemble(Ensemble):
         squares = squared_norms(_as_layers(self.arrays["factors"][:, self._columns :]))
         return np.asarray(squares / [self._span.seen, 1] / self.model.N)
 
-    def _advance(self, block: range, steps: int, dt: float, friction: float) -> None:
+    def _advance(self, block: range, steps: int, dt: float, friction: float) -> bool:
         model = self.model
         c, lead = coefficients(self.scheme, dt, model.T, friction), 0.0
         if self.scheme == "leimkuhler_matthews":
             lead, c[1] = float(c[1]), 0.0
         self.arrays["lead"][...] = lead
-        gram.advance(
+        return gram.advance(
             self.arrays["factors"][rows(block)],
             self._spectrum,
             self._overlaps,
@@ -84,6 +84,7 @@ class FactoredEnsemble(Ensemble):
             lead,
             (self.key, block.start, self.step + 1),  # the first draw made the initial weights
             steps,
+            self._swing_floor,
         )
 
     def _relax(self, elapsed: float) -> None:
