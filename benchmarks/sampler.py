@@ -89,7 +89,7 @@ def _rows() -> list[Row]:
     if not (is_unbiased(ours) and is_unbiased(others["NUTS"])):
         raise RuntimeError(f"The samplers disagree: {ours}, {reference}, {others['NUTS']}")
     best = max(others, key=lambda name: others[name].rate)
-    peers = [("SGLD", sgld, "≥ 15"), (best, others[best], "at least 2")]
+    peers = [("SGLD", sgld, "≥ 15"), (best, others[best], "≥ 2")]
     name, unit = "equilibrium, R2 at beta = 0.25", "effective samples/s"
     return [
         Row(name, ours.rate, f"BlackJAX {peer}", run.rate, unit, ours.rate / run.rate, target)

@@ -102,5 +102,9 @@ def matvec(matrices: Array, vectors: Array) -> Array:
 
 def squared_norms(weights: Weights) -> Array:
     """Shape (networks, layers), in float64."""
-    sums = [np.square(w).sum(axis=tuple(range(1, w.ndim)), dtype=float) for w in weights]
-    return np.stack(sums, axis=1)
+    sums = np.empty((len(weights[0]), len(weights)))
+    for index, layer in enumerate(weights):
+        rows = layer[:, None] if layer.ndim == 2 else layer
+        rows = rows if rows.strides[2] == rows.itemsize else rows.mT  # as they lie in memory
+        sums[:, index] = np.vecdot(rows, rows).sum(axis=1, dtype=float)
+    return sums

@@ -32,8 +32,11 @@ def pack(weights: Weights, tile: int) -> Array:
 
 def unpack(packed: Array, inputs: int, tile: int) -> Weights:
     size = (inputs + 1) * tile
-    tiles = np.split(packed, range(size, packed.shape[1], size), axis=1)
-    stacked = np.concatenate([part.reshape(len(part), inputs + 1, -1) for part in tiles], axis=2)
+    tiles = [
+        packed[:, start : start + size].reshape(len(packed), inputs + 1, -1)
+        for start in range(0, packed.shape[1], size)
+    ]
+    stacked = tiles[0] if len(tiles) == 1 else np.concatenate(tiles, axis=2)
     return [stacked[:, :-1].mT, stacked[:, -1]]
 
 
