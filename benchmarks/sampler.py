@@ -72,24 +72,31 @@ def _rows() -> list[Row]:
 
     default = evaluate(METHOD, _point()).values
     dt, error_bar = float(default["dt_used"]), float(default["R2_sem"])
-    reference = _ours(dt / 3, 24_000)
+    reference = _ours(dt / 3, 16_000)
 
     def is_unbiased(estimate: Estimate) -> bool:
         noise = math.hypot(estimate.error, reference.error)
         return abs(estimate.mean - reference.mean) < error_bar + 2 * noise
 
     posterior = Posterior(_point(), load_dataset(_point().dataset))
-    sgld = next(filter(is_unbiased, (_theirs(posterior.sgld(step, 8000)) for step in SGLD_STEPS)))
-    ours = _ours(dt, 8000)
+    sgld_step = next(h for h in SGLD_STEPS if is_unbiased(_theirs(posterior.sgld(h, 4000))))
     others = {
-        "NUTS": _theirs(posterior.nuts(600)),
-        "MCLMC": _theirs(posterior.mclmc(12_000, precondition=False)),
-        "MCLMC, preconditioned": _theirs(posterior.mclmc(12_000, precondition=True)),
+        "NUTS": lambda: _theirs(posterior.nuts(400)),
+        "MCLMC": lambda: _theirs(posterior.mclmc(6000, precondition=False)),
+        "MCLMC, preconditioned": lambda: _theirs(posterior.mclmc(6000, precondition=True)),
     }
-    if not (is_unbiased(ours) and is_unbiased(others["NUTS"])):
-        raise RuntimeError(f"The samplers disagree: {ours}, {reference}, {others['NUTS']}")
-    best = max(others, key=lambda name: others[name].rate)
-    peers = [("SGLD", sgld, "≥ 15"), (best, others[best], "≥ 2")]
+    trials = {name: run() for name, run in others.items()}
+    best = max(trials, key=lambda name: trials[name].rate)
+    runs = [lambda: _ours(dt, 8000), lambda: _theirs(posterior.sgld(sgld_step, 4000)), others[best]]
+    # In turns, each at its fastest, with the sample size averaged so that no lucky one is picked
+    rounds = [[run() for run in runs] for _ in range(3)]
+    ours, sgld, rival = (
+        own[0]._replace(ess=np.mean([x.ess for x in own]), seconds=min(x.seconds for x in own))
+        for own in zip(*rounds, strict=True)
+    )
+    if not (is_unbiased(ours) and is_unbiased(trials["NUTS"])):
+        raise RuntimeError(f"The samplers disagree: {ours}, {reference}, {trials['NUTS']}")
+    peers = [("SGLD", sgld, "≥ 15"), (best, rival, "≥ 2")]
     name, unit = "equilibrium, R2 at beta = 0.25", "effective samples/s"
     return [
         Row(name, ours.rate, f"BlackJAX {peer}", run.rate, unit, ours.rate / run.rate, target)

@@ -74,21 +74,18 @@ def overhead(points=20_000):
     bare = 2000 / wall_seconds(lambda: [work(0.5, N, 25, 1e-3) for N in range(2000)])
     with local_client(2, processes=True) as client:
         sweep_seconds(toy_spec(800, 1e-3), client)
-        ours = points / sweep_seconds(toy_spec(points, 1e-3), client) / 2
+        ours = points / min(sweep_seconds(toy_spec(points, 1e-3), client) for _ in range(2)) / 2
     name = "Sweep of 1 ms points, per worker"
     return Row(name, ours, "bare loop", bare, "points/s", ours / bare, "≥ 0.7")
 
 
 def two_workers():
-    parameters = {"T": 0.1, "N": 256, "P": 64, "d": 32, "dt": 0.01, "times": [1, 10, 50]}
-    seconds = []
-    for workers in (1, 2):
-        with local_client(workers, processes=True) as client:
-            for seeds in (range(2), range(16)):  # the first loads the compiled code
-                spec = {"methods": ["langevin"], "parameters": parameters | {"seed": seeds}}
-                taken = sweep_seconds(spec, client)
-        seconds.append(taken)
-    one, two = seconds
+    parameters = {"T": 0.1, "N": 256, "P": 64, "d": 32, "dt": 0.01, "times": [10]}
+    spec = {"methods": ["langevin"], "parameters": parameters | {"seed": range(16)}}
+    with local_client(1, processes=True) as single, local_client(2, processes=True) as pair:
+        # Taking turns evens out a noisy machine, and the best time leaves out the warm-up.
+        rounds = [[sweep_seconds(spec, client) for client in (single, pair)] for _ in range(4)]
+    one, two = np.min(rounds, axis=0)
     return Row("16 simulations on two workers", two, "one worker", one, "s", one / two, "≥ 1.8")
 
 

@@ -49,6 +49,12 @@ class Activation:
         """The value and the slope, for a float32 or float64 array of any shape."""
         return self.in_place(np.array(preactivation, order="C"))
 
+    def value_in_place(self, preactivation: Array) -> Array:
+        """The value alone, which may overwrite the argument."""
+        if self.name == "relu":
+            return np.asarray(np.maximum(preactivation, 0, out=preactivation))
+        return preactivation if self.name == "linear" else self.in_place(preactivation)[0]
+
     def in_place(self, preactivation: Array) -> tuple[Array, Array]:
         """The same, where the argument's memory may be reused for the slope."""
         slope = np.ascontiguousarray(preactivation)

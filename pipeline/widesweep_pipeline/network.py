@@ -33,6 +33,13 @@ class Network:
         hidden = [1 / math.sqrt(fan_in) for fan_in in (d, *widths[:-1])]
         return Network(activation, (*hidden, float(widths[-1]) ** -gamma))
 
+    def predict(self, weights: Weights, X: Array) -> tuple[Array, Array]:
+        """f and the last hidden layer, without the work that derivatives need."""
+        hidden = np.asarray(X, weights[0].dtype)
+        for layer, scale in zip(weights[:-1], self.scales, strict=False):
+            hidden = self.activation.value_in_place((hidden * scale) @ layer.mT)
+        return matvec(hidden, weights[-1]) * self.scales[-1], hidden
+
     def forward(self, weights: Weights, X: Array) -> "Pass":
         """Evaluate on the rows of X, in the precision of the weights."""
         inputs, slopes = [np.asarray(X * self.scales[0], weights[0].dtype)], []

@@ -40,7 +40,7 @@ def weight_observables(
     variances = snapshot.squared_norms / model.weight_counts
     values = {"weight_variance": variances, "readout_norm": variances[:, -1]}
     values["q_layer"] = variances[:, -1] / model.sigma[-1] ** 2
-    values["q"] = _kernel_factor(model, snapshot.forward.weights, values["q_layer"])
+    values["q"] = _kernel_factor(model, snapshot.simulated, values["q_layer"])
     if observables:
         networks = [
             [np.array(layer, float) for layer in network]
@@ -73,20 +73,20 @@ class KernelSums:
     def __init__(self, model: Model, replicas: int, P: int) -> None:
         groups = kernel_groups(replicas, P)
         self.sums, self.counts = np.zeros((groups, P, P)), np.zeros(groups)
-        self._scale = 1 / (model.network.scales[-1] ** 2 * model.N)
+        self._width = model.N
 
     def add(self, snapshot: Snapshot) -> None:
         groups, P, _ = self.sums.shape
-        activities = snapshot.forward.inputs[-1][:, :P]
+        activities = snapshot.activities[:, :P]
         for index, replica in enumerate(snapshot.replicas[:groups]):
             members = activities[index::groups]
             neurons = members.swapaxes(0, 1).reshape(P, -1)
-            self.sums[replica % groups] += neurons @ neurons.T
+            self.sums[replica % groups] += neurons @ neurons.T / self._width
             self.counts[replica % groups] += len(members)
 
     def summary(self, prior: Array, y: Array) -> Values:
         """`HIDDEN_KERNEL` with errors. Squared norms leave out the sampling noise of the mean."""
-        kernels = self.sums * (self._scale / self.counts)[:, None, None]
+        kernels = self.sums / self.counts[:, None, None]
         eigenvalues = _group_eigenvalues(kernels)
         along_labels = kernels @ y @ y / (y @ y or np.nan)
         norm, norm_left_out = _squared_norm_of_mean(kernels)

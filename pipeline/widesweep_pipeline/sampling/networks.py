@@ -70,7 +70,7 @@ class NetworkChains:
         # Weights that feel no loss are drawn afresh, unless their physical time matters.
         for snapshot in self._ensemble.snapshots(math.inf if self.has_momenta else elapsed):
             values = weight_observables(self.model, snapshot, self._data, self._own)
-            values["f"] = snapshot.forward.f
+            values["f"] = snapshot.f
             if self._task is not None:
                 values |= network_observables(self._task, snapshot.weights(), histograms=costly)
             if kernels is not None:

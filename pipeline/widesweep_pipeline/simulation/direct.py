@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -103,7 +104,8 @@ class DirectEnsemble(Ensemble):
             # Every later normal acts in two halves, so the first would otherwise be too weak.
             self.arrays["weights"][rows(block)] += c[1] * self.arrays["carried"][rows(block)]
         counter = (self.key, block.start, self.step)
-        stepping = (model.chi, model.rates.astype(dtype), c, counter, steps, self._swing_floor)
+        rates = model.rates.astype(dtype)
+        stepping: tuple[Any, ...] = (model.chi, rates, c, counter, steps, self._swing_floor)
         scales = model.network.scales
         if len(model.widths) == 1:
             return shallow.advance(*networks, self._tile, scales[-1], *stepping)
@@ -124,7 +126,8 @@ class DirectEnsemble(Ensemble):
         span, (first, *above) = self._span, self.weights(block)
         if self.arrays["outside"].size:
             first = np.concatenate([first, self.arrays["outside"][rows(block)]], axis=2)
-        forward = self.model.network.forward([first[..., : span.seen], *above], span.inputs)
+        seen = [first[..., : span.seen], *above]
+        f, activities = self.model.network.predict(seen, span.inputs)
         norms = squared_norms([first, *above])
         unseen = self.model.widths[0] * (self.model.d - first.shape[2])
         norms[:, 0] += unseen * self.arrays["outside_variance"]
@@ -132,4 +135,4 @@ class DirectEnsemble(Ensemble):
         def weights() -> Weights:
             return [first if span.basis is None else first @ span.basis.T, *above]
 
-        return Snapshot(block, forward, norms, weights)
+        return Snapshot(block, f, activities, seen, norms, weights)

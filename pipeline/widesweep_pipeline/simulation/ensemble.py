@@ -13,7 +13,7 @@ import numpy as np
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.control import State, current_control
 from widesweep_pipeline.integrators.schemes import Scheme
-from widesweep_pipeline.network import Pass, Weights
+from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import Stream, normals, signed
 from widesweep_pipeline.simulation.curvature import Curvature, top_curvature
 from widesweep_pipeline.simulation.model import Model
@@ -31,8 +31,12 @@ class Snapshot:
     """A block of networks at one moment."""
 
     replicas: range
-    forward: Pass
+    f: Array
     """On the training inputs, then the test inputs."""
+    activities: Array
+    """Of the last hidden layer, on the same inputs."""
+    simulated: Weights
+    """The weights as they are stored, with the first layer in the simulated directions."""
     squared_norms: Array
     """Of each layer; (networks, layers)."""
     weights: Callable[[], Weights]

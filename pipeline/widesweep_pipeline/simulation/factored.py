@@ -109,8 +109,8 @@ class FactoredEnsemble(Ensemble):
             extra = np.broadcast_to(spare, (len(block), 1, len(spare)))
             return [np.concatenate([rotated, extra], axis=1), np.pad(readout, [(0, 0), (0, 1)])]
 
-        forward = self.model.network.forward([hidden, readout], span.inputs)
-        return Snapshot(block, forward, norms, weights)
+        f, activities = self.model.network.predict([hidden, readout], span.inputs)
+        return Snapshot(block, f, activities, [hidden, readout], norms, weights)
 
 
 def _as_layers(vectors: Array) -> Weights:

@@ -90,9 +90,9 @@ def _measure(
     kernels = KernelSums(model, ensemble.replicas, len(data.y))
     predictions, of_weights, of_teacher = [], [], []
     for snapshot in ensemble.snapshots(elapsed):
-        if not np.isfinite(snapshot.forward.f).all():
+        if not np.isfinite(snapshot.f).all():
             raise Diverged(f"The predictions are not finite at t = {time:.4g}.")
-        predictions.append(snapshot.forward.f.astype(float))
+        predictions.append(snapshot.f.astype(float))
         kernels.add(snapshot)
         of_weights.append(weight_observables(model, snapshot, data, observables))
         if task is not None:
