@@ -16,7 +16,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "demo": (".", ["widesweep", "run", "demo"]),
-    "test": (".[test]", ["pytest", "-n", "auto", "--maxprocesses", "4"]),
+    "test": (".[test]", ["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]),
 }
 
 
