@@ -48,9 +48,9 @@ def _point(**changes):
     return METHOD.point(clean_parameters(TASK | changes))
 
 
-def _ours(dt: float, steps: int) -> Estimate:
+def _ours(dt: float, steps: int, seed: int) -> Estimate:
     """The body of `equilibrium`, opened up so that R2 gets the same estimator as the peers'."""
-    point = _point(tolerance=1e-9, max_steps=steps)
+    point = _point(tolerance=1e-9, max_steps=steps, seed=seed)
     data, start = load_dataset(point.dataset), time.process_time()
     chains = NetworkChains(make_ensemble(point, data, "baoab"), data, teacher_task(point, data), ())
     driver = Driver(chains, point, data, dt)
@@ -72,7 +72,7 @@ def _rows() -> list[Row]:
 
     default = evaluate(METHOD, _point()).values
     dt, error_bar = float(default["dt_used"]), float(default["R2_sem"])
-    reference = _ours(dt / 3, 16_000)
+    reference = _ours(dt / 3, 16_000, seed=0)
 
     def is_unbiased(estimate: Estimate) -> bool:
         noise = math.hypot(estimate.error, reference.error)
@@ -87,9 +87,11 @@ def _rows() -> list[Row]:
     }
     trials = {name: run() for name, run in others.items()}
     best = max(trials, key=lambda name: trials[name].rate)
-    runs = [lambda: _ours(dt, 8000), lambda: _theirs(posterior.sgld(sgld_step, 4000)), others[best]]
     # In turns, each at its fastest, with the sample size averaged so that no lucky one is picked
-    rounds = [[run() for run in runs] for _ in range(3)]
+    rounds = [
+        (_ours(dt, 8000, seed), _theirs(posterior.sgld(sgld_step, 4000)), others[best]())
+        for seed in (1, 2, 3)
+    ]
     ours, sgld, rival = (
         own[0]._replace(ess=np.mean([x.ess for x in own]), seconds=min(x.seconds for x in own))
         for own in zip(*rounds, strict=True)

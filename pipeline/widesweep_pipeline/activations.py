@@ -52,7 +52,8 @@ class Activation:
     def value_in_place(self, preactivation: Array) -> Array:
         """The value alone, which may overwrite the argument."""
         if self.name == "relu":
-            return np.asarray(np.maximum(preactivation, 0, out=preactivation))
+            zeros = np.zeros_like(preactivation, shape=preactivation.shape[-1:])  # 0 is slower
+            return np.asarray(np.maximum(preactivation, zeros, out=preactivation))
         return preactivation if self.name == "linear" else self.in_place(preactivation)[0]
 
     def in_place(self, preactivation: Array) -> tuple[Array, Array]:

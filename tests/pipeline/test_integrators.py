@@ -1,11 +1,15 @@
 """Single steps and gradients of the compiled loops."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from support import make_point
 from widesweep_pipeline.activations import ACTIVATION_NAMES
 from widesweep_pipeline.data.dataset import load_dataset
+from widesweep_pipeline.integrators.products import product, product_in_panels
+from widesweep_pipeline.integrators.schemes import cycle
 from widesweep_pipeline.network import squared_norms
 from widesweep_pipeline.simulation.direct import DirectEnsemble
 from widesweep_pipeline.simulation.model import Model
@@ -86,3 +90,40 @@ def test_each_scheme_has_its_known_stationary_variance(scheme, inflation, widths
     if scheme == "baoab":
         heat = ensemble.kinetic_temperature().mean(axis=0)
         assert np.all(np.abs(heat - 1) < 4 * np.sqrt(2 / counts))
+
+
+@pytest.mark.parametrize("widths", [[3000], [100, 200]])
+@pytest.mark.parametrize("frequency", [0.3, 1, 2**0.5])  # periods of 21, 6 and 4 steps
+def test_a_weak_friction_that_skips_steps_damps_every_mode_to_the_prior(frequency, widths):
+    friction, T, silent = 0.05, frequency**2, {"X": np.zeros((2, 3)), "y": np.zeros(2)}
+    noisy_steps = cycle("baoab", 1.0, T, friction)[:, 2] != 0
+    assert 0 < noisy_steps.mean() < 0.3
+    ensemble = ensemble_of(
+        "baoab", "float32", 8, dataset=silent, P=2, T=T, sigma=1, sigma0=5, layer_widths=widths
+    )
+    ensemble.advance(700, 1.0, friction)
+    counts = 8 * ensemble.model.weight_counts
+    variances = squared_norms(ensemble.weights(range(8))).sum(axis=0) / counts
+    assert np.all(np.abs(variances - 1) < 4 * np.sqrt(2 / counts))
+
+
+def test_a_cycle_damps_as_much_as_a_steady_friction():
+    kept = cycle("baoab", 0.2, 0.3, friction=0.1)[:, 4]
+    assert kept.prod() == pytest.approx(np.exp(-0.1 * 0.2 * len(kept)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_are_exact_at_every_edge_and_stay_inside_their_result(dtype):
+    rng, taken = np.random.default_rng(0), 0
+    for height, length, width in itertools.product([3, 4, 7], [1, 19, 512, 513], range(1, 80)):
+        # Small whole numbers, so that the order of a sum cannot matter
+        left = rng.integers(-9, 9, (height, length)).astype(dtype)
+        right = rng.integers(-9, 9, (length, width)).astype(dtype)
+        expected = np.pad(left @ right, ((2, 2), (0, 0)), constant_values=np.nan)
+        by_panels, chosen = np.full((2, *expected.shape), np.nan, dtype)
+        product(left, right, chosen[2:-2])
+        np.testing.assert_array_equal(chosen, expected)
+        if product_in_panels(left, right, by_panels[2:-2]):
+            np.testing.assert_array_equal(by_panels, expected)
+            taken += 1
+    assert taken >= 2 * 3 * 64

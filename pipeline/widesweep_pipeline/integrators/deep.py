@@ -8,6 +8,7 @@ import numpy as np
 from widesweep_pipeline.activations import activate
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.integrators.products import product
 from widesweep_pipeline.integrators.schemes import swings, update
 from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import CHUNK
@@ -37,7 +38,7 @@ def advance(
     scales: Array,
     chi: float,
     rates: Array,
-    c: Array,
+    cycle: Array,
     counter: tuple[int, int, int],
     steps: int,
     swing_floor: float,
@@ -76,7 +77,7 @@ def advance(
                 below, low, high = places[layer], places[layer + 1], places[layer + 2]
                 matrix = theta[starts[layer] : starts[layer + 1]].reshape(fan_in, width)
                 slope, value, scale = slopes[low:high], values[low:high], scales[layer + 1]
-                np.dot(values[below:low].reshape(P, fan_in), matrix, slope.reshape(P, width))
+                product(values[below:low].reshape(P, fan_in), matrix, slope.reshape(P, width))
                 activate(code, negative_slope, slope, value)
                 for i in range(value.size):
                     value[i] *= scale
@@ -89,6 +90,7 @@ def advance(
                 for i in range(readout.size):
                     signal_row[i] *= factor * readout[i]
             now = (key, first_replica + row, first_step + step)
+            c = cycle[(first_step + step) % len(cycle)]
             np.dot(error, last, scratch[: readout.size])
             start = starts[depth]
             update(readout, extra[start:], scratch, rates[depth], c, now, start, noise)

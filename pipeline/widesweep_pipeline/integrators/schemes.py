@@ -16,6 +16,9 @@ from widesweep_pipeline.compilation import compiled, compiled_in_order
 from widesweep_pipeline.noise import CHUNK, fill_chunk
 
 Scheme = Literal["euler_maruyama", "leimkuhler_matthews", "baoab"]
+# Gaps of three and four steps: with equal gaps, a mode in resonance would never be damped.
+_FRICTION_SHARES = np.array([3.5, 0, 0, 3.5, 0, 0, 0])
+_MOST_DAMPING = 0.25
 
 
 def coefficients(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> Array:
@@ -29,6 +32,18 @@ def coefficients(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> 
     return np.array(
         [-dt * drift, drift * speed, dt * fresh * speed / 2, -kept * dt / speed, kept, fresh]
     )
+
+
+def cycle(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> Array:
+    """Rows of `coefficients` that the steps take in turn.
+
+    A weak friction acts on a few steps only, and harder, so that the others need no noise. What
+    BAOAB samples does not depend on its friction.
+    """
+    frictions = friction * _FRICTION_SHARES
+    if scheme != "baoab" or frictions.max() * dt > _MOST_DAMPING:
+        return coefficients(scheme, dt, T, friction)[None]
+    return np.array([coefficients(scheme, dt, T, each) for each in frictions])
 
 
 @compiled

@@ -9,6 +9,7 @@ import numpy as np
 from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate, piecewise_slope
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.integrators.products import product
 from widesweep_pipeline.integrators.schemes import swings, update
 from widesweep_pipeline.network import Weights
 from widesweep_pipeline.noise import CHUNK
@@ -80,7 +81,7 @@ def advance(
     scale: float,
     chi: float,
     rates: Array,
-    c: Array,
+    cycle: Array,
     counter: tuple[int, int, int],
     steps: int,
     swing_floor: float,
@@ -128,11 +129,12 @@ def advance(
 
                 if step >= 0:
                     gradient = gradients[: stop - start].reshape(inputs + 1, count)
-                    np.dot(weighted, slope, gradient[:inputs])
+                    product(weighted, slope, gradient[:inputs])
                     _finish_gradient(block, gradient)
                     if keeps_values:
                         np.dot(error, value, gradient[inputs])
                     now = (key, first_replica + row, first_step + step)
+                    c = cycle[(first_step + step) % len(cycle)]
                     for layer in range(2):
                         low, high = (start, split) if layer == 0 else (split, stop)
                         force = gradients[low - start :]
@@ -140,7 +142,7 @@ def advance(
                             theta[low:high], extra[low:], force, rates[layer], c, now, low, noise
                         )
                 if step < steps - 1:
-                    np.dot(X, block[:inputs], slope)
+                    product(X, block[:inputs], slope)
                     if not keeps_values and count % 64 == 0:  # no remainder after the vectors
                         _read_out_piecewise(negative_slope, slope, block[inputs], f)
                         continue

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.integrators import deep, shallow
-from widesweep_pipeline.integrators.schemes import Scheme, coefficients
+from widesweep_pipeline.integrators.schemes import Scheme, cycle
 from widesweep_pipeline.network import Weights, squared_norms
 from widesweep_pipeline.noise import Stream, normals
 from widesweep_pipeline.simulation.ensemble import Ensemble, Snapshot, rows
@@ -99,10 +99,10 @@ class DirectEnsemble(Ensemble):
             self.y,
             (model.activation.code, float(model.activation.negative_slope)),
         )
-        c = coefficients(self.scheme, dt, model.T, friction).astype(dtype)
+        c = cycle(self.scheme, dt, model.T, friction).astype(dtype)
         if self.step == 0 and self.scheme == "leimkuhler_matthews":
             # Every later normal acts in two halves, so the first would otherwise be too weak.
-            self.arrays["weights"][rows(block)] += c[1] * self.arrays["carried"][rows(block)]
+            self.arrays["weights"][rows(block)] += c[0, 1] * self.arrays["carried"][rows(block)]
         counter = (self.key, block.start, self.step)
         rates = model.rates.astype(dtype)
         stepping: tuple[Any, ...] = (model.chi, rates, c, counter, steps, self._swing_floor)
