@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled, inlined
+from widesweep_pipeline.compilation import inlined
 from widesweep_pipeline.vector_math import angle_from_gap, arcsin, erf_and_gaussian, like, tanh
 
 # Linear, ReLU, leaky ReLU and abs are one family: max(h, 0) + negative_slope min(h, 0).
@@ -69,7 +69,7 @@ def piecewise_slope(h: float, negative_slope: float) -> float:
     return like(h, 1) if h > like(h, 0) else like(h, negative_slope)  # type: ignore[no-any-return]
 
 
-@compiled
+@inlined
 def activate(code: int, negative_slope: float, h: Array, value: Array) -> None:
     """Write phi(h) to `value`, and overwrite `h` with phi'(h). Both are flat."""
     if code == PIECEWISE_LINEAR:
@@ -140,7 +140,7 @@ def _gelu_moments(std: float, std2: float, gap: float) -> tuple[float, float]:
     return value, orthant + c * ((2 + a + b) / outer + 1 / determinant) / (2 * math.pi * root)
 
 
-@compiled
+@inlined
 def gaussian_moments(
     code: int,
     negative_slope: float,

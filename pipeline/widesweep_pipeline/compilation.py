@@ -20,7 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning, because
 # divergence is detected by them.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 _LOCK_TIMEOUT_SECONDS = 300
 
 
@@ -45,14 +50,23 @@ _LOCK = FileLock(_FOLDER / "lock", timeout=_LOCK_TIMEOUT_SECONDS) if _FOLDER els
 
 
 def compiled(function: Function) -> Function:
-    """Compile on first use, and keep the machine code for later runs."""
-    return _cached(numba.njit(**_OPTIONS)(function))  # type: ignore[no-any-return]
+    """A loop that only Python calls. It compiles on first use, and is kept for later runs."""
+    return cast(Function, _cached(numba.njit(**_OPTIONS)(function)))
 
 
-def compiled_in_order(function: Function) -> Function:
-    """As `compiled`, but sums keep their brackets."""
+def inlined(function: Function) -> Function:
+    """As `compiled`, for whatever compiled code calls.
+
+    Inlining lets the caller vectorise, and keeps its numbers fixed. A real call would go to one of
+    several copies, which round differently, depending on what the process compiled or loaded first.
+    """
+    return cast(Function, _cached(numba.njit(forceinline=True, **_OPTIONS)(function)))
+
+
+def inlined_in_order(function: Function) -> Function:
+    """As `inlined`, but sums keep their brackets."""
     options = _OPTIONS | {"fastmath": {"contract"}}
-    return _cached(numba.njit(**options)(function))  # type: ignore[no-any-return]
+    return cast(Function, _cached(numba.njit(forceinline=True, **options)(function)))
 
 
 def _cached(dispatcher: Any) -> Any:
@@ -74,11 +88,6 @@ def _cached(dispatcher: Any) -> Any:
 
     dispatcher.compile = compile_locked
     return dispatcher
-
-
-def inlined(function: Function) -> Function:
-    """A helper of compiled loops. It is always inlined, so that the loop still vectorises."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,15 +10,14 @@ from widesweep_pipeline.data.dataset import Dataset, load_dataset
 from widesweep_pipeline.errors import Diverged, NoSolution
 from widesweep_pipeline.estimators.predictor import derived_outputs
 from widesweep_pipeline.estimators.timescales import timescales
+from widesweep_pipeline.heap import keep_freed_blocks
 from widesweep_pipeline.method import Method
 from widesweep_pipeline.outputs import SAMPLE_DIMS
 from widesweep_pipeline.parameters.point import Point
 
 _DTYPES = {"float": np.float64, "bool": np.bool_, "str": np.str_}
 
-# glibc hands large work arrays back to the system and faults their pages in again, which can cost
-# more than the arithmetic. Once it has freed a block of this size, it keeps all smaller ones.
-np.empty(2**24, np.uint8)
+keep_freed_blocks()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled, compiled_in_order, inlined, intrinsic
+from widesweep_pipeline.compilation import compiled, inlined, inlined_in_order, intrinsic
 from widesweep_pipeline.vector_math import polynomial_fit
 
 CHUNK = 2048
@@ -83,7 +83,7 @@ _sin_over_x = polynomial_fit(lambda s: np.sin(s**0.5) / s**0.5, 0, _QUARTER_TURN
 _cos = polynomial_fit(lambda s: np.cos(s**0.5), 0, _QUARTER_TURN, 4, 4)
 
 
-@compiled_in_order
+@inlined_in_order
 def _box_muller(radial: Array, angular: Array) -> None:
     """Turn two arrays of random bits into normals, in place."""
     radial_bits, angular_bits = radial.view(np.int32), angular.view(np.int32)
@@ -99,7 +99,7 @@ def _box_muller(radial: Array, angular: Array) -> None:
         angular[i] = radius * _cos(angle * angle)
 
 
-@compiled
+@inlined
 def fill_chunk(key: int, replica: int, tick: int, position: int, size: int, out: Array) -> None:
     """At least `size` normals at the start of `out`, a float32 buffer of length `CHUNK`.
 
@@ -113,7 +113,7 @@ def fill_chunk(key: int, replica: int, tick: int, position: int, size: int, out:
     _box_muller(out[: 2 * quarter], out[2 * quarter : 4 * quarter])
 
 
-@compiled
+@inlined
 def fill(key: int, replica: int, tick: int, out: Array, buffer: Array) -> None:
     """Fill a flat array of either precision."""
     for start in range(0, out.size, CHUNK):

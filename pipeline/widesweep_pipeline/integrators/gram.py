@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.compilation import compiled, inlined
 from widesweep_pipeline.integrators.schemes import swings
 from widesweep_pipeline.noise import CHUNK, Stream, clock, fill
 
@@ -20,7 +20,7 @@ _ATTEMPTS = 64  # each succeeds 95 times in 100, or more
 _LOST_IN_ROUNDING = 1e-15
 
 
-@compiled
+@inlined
 def _chi_roots(key: int, replica: int, draw: int, degrees: int, out: Array, buffer: Array) -> None:
     """Roots of chi-square variables with `degrees` - i degrees of freedom (Marsaglia and Tsang)."""
     normals, missing = np.empty(5 * out.size), out.size
@@ -42,7 +42,7 @@ def _chi_roots(key: int, replica: int, draw: int, degrees: int, out: Array, buff
             break
 
 
-@compiled
+@inlined
 def _draw(key: int, replica: int, draw: int, width: int, out: Array, buffer: Array) -> None:
     """k vectors of `width` normals, of which `out` holds the first coordinates and k more."""
     count, held = len(out), out.shape[1] - len(out)
@@ -68,7 +68,7 @@ def draw_noise(key: int, first_replica: int, draw: int, width: int, out: Array) 
         _draw(key, first_replica + row, draw, width, out[row], buffer)
 
 
-@compiled
+@inlined
 def refactor(vectors: Array, gram: Array, factor: Array) -> None:
     """The lower triangular `factor` with the same Gram matrix, which may be singular."""
     np.dot(vectors, vectors.T, gram)

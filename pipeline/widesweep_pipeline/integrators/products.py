@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled, intrinsic
+from widesweep_pipeline.compilation import inlined, intrinsic
 
 _FEATURES = binding.get_host_cpu_features()
 _BLAS_IS_SLOWER = bool(_FEATURES.get("avx2") and not _FEATURES.get("avx512f"))
@@ -89,7 +89,7 @@ def _panel_product(vectors: int) -> Any:
 _wide_panel, _narrow_panel = _panel_product(3), _panel_product(2)
 
 
-@compiled
+@inlined
 def product_in_panels(left: Array, right: Array, out: Array) -> bool:
     """Write left @ right to `out` if the shapes suit, and tell whether they did.
 
@@ -110,7 +110,7 @@ def product_in_panels(left: Array, right: Array, out: Array) -> bool:
     return True
 
 
-@compiled
+@inlined
 def product(left: Array, right: Array, out: Array) -> None:
     """out = left @ right, for C-contiguous matrices of one type."""
     if not (_BLAS_IS_SLOWER and left.size <= _MOST_ENTRIES and product_in_panels(left, right, out)):

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled, compiled_in_order
+from widesweep_pipeline.compilation import inlined, inlined_in_order
 from widesweep_pipeline.noise import CHUNK, fill_chunk
 
 Scheme = Literal["euler_maruyama", "leimkuhler_matthews", "baoab"]
@@ -46,7 +46,7 @@ def cycle(scheme: Scheme, dt: float, T: float, friction: float = 0.0) -> Array:
     return np.array([coefficients(scheme, dt, T, each) for each in frictions])
 
 
-@compiled
+@inlined
 def swings(f: Array, memory: Array, floor: float) -> bool:
     """Whether the predictions have just turned back by more than `floor`, squared, and undamped.
 
@@ -69,7 +69,7 @@ def swings(f: Array, memory: Array, floor: float) -> bool:
 
 # In order: the increments are summed first, so that in float32 the noise dithers the rounding and
 # a drift below one unit in the last place is not lost.
-@compiled_in_order
+@inlined_in_order
 def update(
     weights: Array,
     carried: Array,

@@ -8,7 +8,7 @@ import numpy as np
 
 from widesweep_pipeline.activations import PIECEWISE_LINEAR, activate, piecewise_slope
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.compilation import compiled, inlined
 from widesweep_pipeline.integrators.products import product
 from widesweep_pipeline.integrators.schemes import swings, update
 from widesweep_pipeline.network import Weights
@@ -41,7 +41,7 @@ def unpack(packed: Array, inputs: int, tile: int) -> Weights:
     return [stacked[:, :-1].mT, stacked[:, -1]]
 
 
-@compiled
+@inlined
 def _finish_gradient(weights: Array, gradient: Array) -> None:
     """Multiply by the readout, and fill the last row as for a piecewise linear unit.
 
@@ -58,7 +58,7 @@ def _finish_gradient(weights: Array, gradient: Array) -> None:
             row[i] *= readout[i]
 
 
-@compiled
+@inlined
 def _read_out_piecewise(negative_slope: float, h: Array, readout: Array, f: Array) -> None:
     """Add to f, and overwrite `h` with the slopes, in one pass."""
     for mu in range(len(h)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from widesweep_pipeline.activations import PIECEWISE_LINEAR, Activation, gaussian_moments
 from widesweep_pipeline.arrays import Array
-from widesweep_pipeline.compilation import compiled
+from widesweep_pipeline.compilation import compiled, inlined
 from widesweep_pipeline.kernels.coupling import Coupling
 
 Kind = Literal["tangent", "prior", "hidden", "slope"]
@@ -90,7 +90,7 @@ def kernel_matrix(
     return matrix
 
 
-@compiled
+@inlined
 def _layer_norms(code: int, negative_slope: float, std: Array, input_norm: Array) -> Array:
     """Root mean square activity of the input and of each hidden layer; (layers, inputs)."""
     size = input_norm.size
@@ -107,7 +107,7 @@ def _layer_norms(code: int, negative_slope: float, std: Array, input_norm: Array
     return norms
 
 
-@compiled
+@inlined
 def _recurse(
     code: int,
     negative_slope: float,
@@ -170,7 +170,7 @@ def _entries(
                 out[kind, time, i] = work[kind, i]
 
 
-@compiled
+@inlined
 def _cosines_to_gaps(cosine: Array, direction: Array, others: Array, gap: Array) -> None:
     delicate = 0
     for i in range(gap.size):
@@ -216,7 +216,7 @@ def _matrix(
         _mirror_lower_triangle(matrix)
 
 
-@compiled
+@inlined
 def _mirror_lower_triangle(matrix: Array) -> None:
     tile, size = 32, len(matrix)
     for top in range(0, size, tile):
