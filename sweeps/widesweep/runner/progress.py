@@ -50,7 +50,7 @@ def progress_display(console: Console, shown: bool | None) -> Iterator[Callable[
         if shown and time.monotonic() >= due and progress.statuses.total() < progress.total:
             due = time.monotonic() + _LOG_SECONDS
             count = f"{progress.statuses.total():,} of {progress.total:,} points"
-            console.print(f"{count}, {_remarks(progress)}")
+            console.print(", ".join(filter(None, [count, _remarks(progress)])))
 
     yield log
 
