@@ -50,7 +50,9 @@ def test_every_command_works_on_s3(s3, cli, tmp_path, monkeypatch):
     ]:
         code, text = cli(*command)
         assert code == 0, text
-    assert sum(own.name.startswith("view-") for own in Store.open(store).files.entries("")) == 1
+    # By their files: SeaweedFS lists an emptied folder for some seconds more.
+    folders = {own.path.partition("/")[0] for own in Store.open(store).files.walk("")}
+    assert sum(name.startswith("view-") for name in folders) == 1
 
     local = ws.run("small.toml", "local.zarr", overrides={"T": [0.1, 1]})["nngp"]
     root = xr.open_datatree(store, engine="zarr")
