@@ -63,7 +63,7 @@ def measure() -> list[Row]:
             one_by_one,
             "s",
             many / one_by_one,
-            "below 1",
+            "< 1",
         ),
     ]
 

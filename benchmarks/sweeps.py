@@ -79,14 +79,15 @@ def overhead(points=20_000):
     return Row(name, ours, "bare loop", bare, "points/s", ours / bare, "≥ 0.7")
 
 
-def two_workers():
+def two_workers(points):
     parameters = {"T": 0.1, "N": 256, "P": 64, "d": 32, "dt": 0.01, "times": [10]}
-    spec = {"methods": ["langevin"], "parameters": parameters | {"seed": range(16)}}
+    spec = {"methods": ["langevin"], "parameters": parameters | {"seed": range(points)}}
     with local_client(1, processes=True) as single, local_client(2, processes=True) as pair:
         # Taking turns evens out a noisy machine, and the best time leaves out the warm-up.
-        rounds = [[sweep_seconds(spec, client) for client in (single, pair)] for _ in range(4)]
+        rounds = [[sweep_seconds(spec, client) for client in (single, pair)] for _ in range(3)]
     one, two = np.min(rounds, axis=0)
-    return Row("16 simulations on two workers", two, "one worker", one, "s", one / two, "≥ 1.8")
+    name = f"{points} simulations on two workers"
+    return Row(name, two, "one worker", one, "s", one / two, "≥ 1.8")
 
 
 def beside_xyzpy(points=4000):
@@ -170,7 +171,7 @@ def growth(points=1_000_000):
 
 
 def measure() -> list[Row]:
-    return [overhead(), two_workers(), beside_xyzpy(), *growth()]
+    return [overhead(), two_workers(16), two_workers(64), beside_xyzpy(), *growth()]
 
 
 if __name__ == "__main__":
