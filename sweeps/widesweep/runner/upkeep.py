@@ -32,9 +32,9 @@ class Upkeep(threading.Thread):
             except OSError as error:
                 self._notify(f"An interim view was not published. {error}")
             now = time.monotonic()
-            # At most a tenth of the time, and ever more rarely: each view is kept for an hour.
+            # At most 5% of the time, and ever more rarely: each view is kept for an hour.
             by_age = min(now - start, _LONGEST_WAIT_SECONDS)
-            wait = max(self._pace.publish_seconds, 9 * (now - before), by_age)
+            wait = max(self._pace.publish_seconds, 19 * (now - before), by_age)
 
     def finish(self) -> None:
         self._finished.set()
