@@ -28,7 +28,6 @@ class Stream(IntEnum):
     OUTSIDE_SPAN = 3
     PROBE = 4
     CHI_SQUARE = 5
-    ROTATION = 6
 
 
 @inlined
