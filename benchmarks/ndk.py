@@ -1,13 +1,12 @@
 """The cost of the neural dynamical kernel theory, against one eigendecomposition of its size."""
 
-import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
 from threadpoolctl import threadpool_limits
 
-from timing import Row, best_seconds
+from timing import Row, best_seconds, peak_bytes
 from widesweep_pipeline.evaluation import evaluate
 from widesweep_pipeline.registry import clean_parameters, find_method
 
@@ -30,14 +29,6 @@ def _curve(
     return run
 
 
-def _peak_gigabytes(run: Callable[[], None]) -> float:
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e9
-
-
 def measure() -> list[Row]:
     P = 1000
     factor = np.random.default_rng(0).standard_normal((P, P))
@@ -46,7 +37,7 @@ def measure() -> list[Row]:
         cold, warm, eigh = best_seconds(
             cold_curve, _curve(1e-2, P), lambda: linalg.eigh(matrix, driver="evd"), repeats=3
         )
-        peak = _peak_gigabytes(cold_curve)
+        peak = peak_bytes(cold_curve) / 1e9
         alone = [_curve(1e-6, 100, variance=True, outputs=slice(i, i + 1)) for i in range(25)]
         many, one_by_one = best_seconds(
             _curve(1e-6, 100, variance=True), lambda: [run() for run in alone], repeats=1

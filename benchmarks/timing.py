@@ -1,6 +1,7 @@
-"""What every benchmark shares: one row of the table, and fair timing on a noisy machine."""
+"""What every benchmark shares: one row of the table, fair timing, and peak memory."""
 
 import time
+import tracemalloc
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,3 +30,12 @@ def best_seconds(*runs: Callable[[], object], repeats: int = 5) -> list[float]:
             run()
             best[index] = min(best[index], time.process_time() - start)
     return best
+
+
+def peak_bytes(run: Callable[[], object]) -> int:
+    """Of the arrays of NumPy and of compiled code, without the interpreter and its libraries."""
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
