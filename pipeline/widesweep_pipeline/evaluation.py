@@ -14,6 +14,7 @@ from widesweep_pipeline.control import current_control
 from widesweep_pipeline.data.dataset import NO_SAMPLE, Dataset, load_dataset
 from widesweep_pipeline.errors import Diverged, NoSolution
 from widesweep_pipeline.machine.device import TORCH_CPU
+from widesweep_pipeline.machine.heap import keep_freed_blocks
 from widesweep_pipeline.method import Method
 from widesweep_pipeline.observables.losses import TrainedLoss, sample_mean
 from widesweep_pipeline.observables.predictor import outputs_under
@@ -50,6 +51,7 @@ class Result:
 
 def evaluate(method: Method, point: Point) -> Result:
     """Only a stop gets out of this, and trouble with the machine, such as a full disk."""
+    keep_freed_blocks()
     start = time.perf_counter()
     status, reason, values = "done", "", {}
     try:

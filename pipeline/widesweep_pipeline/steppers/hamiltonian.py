@@ -14,7 +14,9 @@ import numpy as np
 
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.control import current_control
+from widesweep_pipeline.machine.compilation import compiled
 from widesweep_pipeline.machine.noise import Stream, normals
+from widesweep_pipeline.machine.vector_math import like
 from widesweep_pipeline.networks.network import Weights, squared_norms
 
 Force = Callable[[Weights], Weights]
@@ -39,13 +41,16 @@ class Move(NamedTuple):
     kinetic_after: Array
 
 
-def _turn(position: Weights, velocity: Weights, angle: float) -> None:
-    """By three shears, which keep the volume even with their factors rounded to float32."""
-    tangent, sine = math.tan(angle / 2), math.sin(angle)
-    for x, v in zip(position, velocity, strict=True):
-        x += tangent * v
-        v -= sine * x
-        x += tangent * v
+@compiled
+def _kick_and_turn(x: Array, v: Array, slope: Array, kick: float, angle: float) -> None:
+    """The turn is three shears, which keep the volume even with their factors rounded."""
+    tangent, sine = like(x[0], math.tan(angle / 2)), like(x[0], math.sin(angle))
+    factor = like(x[0], kick)
+    for i in range(x.size):
+        speed = v[i] - factor * slope[i]
+        place = x[i] + tangent * speed
+        v[i] = speed = speed - sine * place
+        x[i] = place + tangent * speed
 
 
 def trajectory(
@@ -57,15 +62,25 @@ def trajectory(
     angle: float,
 ) -> tuple[Weights, Weights]:
     """`variances` times `gradient` is the Gaussian's covariance times the remainder's gradient."""
-    position, velocity = ([np.copy(x) for x in own] for own in (position, velocity))
-    for step in range(steps):
+    axes = [np.argsort(x.strides, kind="stable")[::-1] for x in position]  # as they lie in memory
+    xs, vs = (
+        [
+            np.array(x.transpose(order), position[0].dtype, order="C")
+            for x, order in zip(own, axes, strict=True)
+        ]
+        for own in (position, velocity)
+    )
+    position, velocity = (
+        [x.transpose(order.argsort()) for x, order in zip(own, axes, strict=True)]
+        for own in (xs, vs)
+    )
+    for step in range(steps + 1):
         if (step + 1) % _STEPS_PER_PAUSE == 0:
             current_control().pause()
-        _turn(position, velocity, angle if step else angle / 2)
-        for v, slope, variance in zip(velocity, gradient(position), variances, strict=True):
-            slope *= angle * variance
-            v -= slope
-    _turn(position, velocity, angle / 2)
+        slopes, turn = gradient(position) if step else position, angle / (1 + (step in (0, steps)))
+        for x, v, slope, order, variance in zip(xs, vs, slopes, axes, variances, strict=True):
+            flat = x.ravel(), v.ravel(), slope.transpose(order).ravel()
+            _kick_and_turn(*flat, angle * variance * bool(step), turn)
     return position, velocity
 
 

@@ -62,9 +62,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
         threading.Thread(target=duty, daemon=True).start()
 
     from widesweep.worker.batch import compute_batch
-    from widesweep_pipeline.machine.heap import keep_freed_blocks
 
-    keep_freed_blocks()
     warnings.showwarning = lambda message, *where: warned.append(str(message))
     while request := batches.get():
         run, batch, device, stop = request
