@@ -141,6 +141,17 @@ def with_outputs(rng, model):
     return model | {"dataset": data, "sigma_bias": log_uniform(rng, 0.1, 2)}
 
 
+def odd_inputs(rng):
+    """Rows of any length, rows of zeros, and rows that come twice."""
+    model = with_outputs(rng, nonlinear(rng) | {"P": int(rng.integers(4, 9))})
+    X, X_test = (np.array(model["dataset"][name]) for name in ("X", "X_test"))
+    X, X_test = (x * rng.uniform(0.05, 2, (len(x), 1)).round(2) for x in (X, X_test))
+    X[rng.integers(2, len(X))] *= rng.integers(2)
+    X[1], X_test[0], X_test[1] = X[rng.integers(2)], 0, X[0]
+    model["dataset"] |= {"X": X.tolist(), "X_test": X_test.tolist()}
+    return model | {"T": max(model["T"], 0.01), "sigma_bias": float(rng.choice([0, 0, 0.5]))}
+
+
 def convolution(rng):
     model = linear(rng, depths=[1]) | {"d": 4, "architecture": "conv", "input_shape": [4, 1]}
     model |= {
@@ -285,6 +296,7 @@ FAMILIES = [
         ),
         ("neuronwise", 2, lambda rng: with_outputs(rng, by_neuron(rng)), _EXACT),
         ("neuronwise, nonlinear", 2, lambda rng: by_neuron(rng, "relu"), _METROPOLIS),
+        ("odd inputs", 2, odd_inputs, _METROPOLIS),
         ("convolution", 1, convolution, _EXACT),
         ("other losses", 1, other_loss, against(importance_sampling)),
     ]

@@ -18,18 +18,21 @@ def stein_terms(
     Each input has a `spread`, and a row of `table` that is centred on zero, has this many `nodes`
     for each spread, and ends flat. The other arrays are (networks, inputs, neurons).
     """
+    below = np.empty(z.shape[2], np.uint32)
     for network in range(len(z)):
         for x in range(len(table)):
             row, own, values, images = table[x], z[network, x], psi[network, x], image[network, x]
             density, weight = like(spread[x], nodes) / spread[x], like(spread[x], nodes) * spread[x]
             centre, last = like(weight, (row.size - 1) / 2), like(weight, row.size - 2)
-            for i in range(own.size):
+            for i in range(own.size):  # in three loops, two of which then vectorise
                 place = own[i] * density + centre
-                place = min(place, last) if place > 0 else like(place, 0)
-                node = np.uint32(place)
-                rise = row[node + np.uint32(1)] - row[node]
-                value = row[node] + (place - like(place, node)) * rise
-                values[i], images[i] = value, own[i] * value - weight * rise
+                below[i] = np.int32(min(place, last) if place > 0 else like(place, 0))
+            for i in range(own.size):
+                values[i], images[i] = row[below[i]], row[below[i] + np.uint32(1)]
+            for i in range(own.size):
+                rise = images[i] - values[i]
+                values[i] += (own[i] * density + centre - like(centre, np.int32(below[i]))) * rise
+                images[i] = own[i] * values[i] - weight * rise
 
 
 @compiled

@@ -39,8 +39,8 @@ class Choice(NamedTuple):
     dtype: str
     readout_dtype: str | None = None
     """In which predictions are averaged over the readout. If None, they are those of each draw."""
-    is_costly: bool = False
-    """That is then done only for the control variate, and on every other draw."""
+    moves_per_draw: int = 1
+    """More where that average is costly."""
 
 
 def has_control(point: Point) -> bool:
@@ -109,7 +109,7 @@ def choose(point: Point, data: Dataset, span: Span) -> Choice:
     is_costly = share > _COSTLY_AVERAGING
     if share > _MOST_AVERAGING or (is_costly and not has_control(point)):
         return plain
-    return Choice(name, plain.dtype, dtype, is_costly)
+    return Choice(name, plain.dtype, dtype, 1 + is_costly)
 
 
 def _measured_sizes(point: Point, data: Dataset, span: Span) -> Sizes:

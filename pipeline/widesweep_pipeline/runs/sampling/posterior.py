@@ -59,19 +59,18 @@ class Posterior:
         measure = partial(self.measure, chains, stein)
         sample = Sample(start, self.run, chains, measure, self._observables, earlier, stein)
         sample.dt = 0.0 if point.dt == "auto" else point.dt
+        sample.moves_per_draw = self.choice.moves_per_draw
         return sample
 
     def measure(
         self,
         chains: NetworkChains,
         stein: Stein | None = None,
-        number: int = 0,
         kernels: KernelSums | None = None,
         groups: Array | None = None,
     ) -> Values:
         """A `Measure`. Without `groups`, it gives only what tells modes apart."""
-        ensemble, blocks = chains.ensemble, []
-        dtype, is_costly = self.choice.readout_dtype, self.choice.is_costly
+        ensemble, blocks, labels = chains.ensemble, [], self.data.y.size
         for snapshot in ensemble.snapshots(math.inf):  # what feels no loss is drawn afresh
             counts = ensemble.model.weight_counts
             values = {"f": snapshot.f, "weight_variance": snapshot.squared_norms / counts}
@@ -81,11 +80,16 @@ class Posterior:
                     kernels.add(snapshot, groups[rows(snapshot.replicas)])
             if self.starts.teachers is not None:
                 values["overlap"] = self.starts.overlaps(ensemble.weights(snapshot.replicas))
-            if dtype and (not is_costly or (stein and number % 2 == 0)):
+            if dtype := self.choice.readout_dtype:
                 averaged, readout = self._readout.predictions(snapshot, dtype)
-                values |= {} if is_costly else averaged
+                values |= averaged
                 if stein is not None:
-                    values["f_controlled"] = averaged["f"] - stein(snapshot, readout)
+                    f, control = averaged["f"], stein(snapshot, readout)
+                    values["f_controlled"] = f - control
+                    if stein.is_shallow and len(self.data.X_test):
+                        values["f_times_control"] = (f * control).reshape(len(f), -1)[:, labels:]
+                        if kernels is not None:
+                            values["f_with_control"] = stein.covariance(snapshot, readout)
             blocks.append(values)
         if len(blocks) > 1:
             values = {name: np.concatenate([block[name] for block in blocks]) for name in values}

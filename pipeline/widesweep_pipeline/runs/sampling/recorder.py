@@ -51,6 +51,7 @@ class Recorder(ABC):
     """The chains sample this many different laws, each in a run of consecutive chains."""
     dt = 0.0
     """A typed step."""
+    moves_per_draw = 1
 
     def __init__(self, run: Run, chains: Chains, watched: Mapping[str, slice]) -> None:
         """`watched` has the entries of observed quantities that must show convergence."""
@@ -139,10 +140,10 @@ class Recorder(ABC):
             is_warm, before = tuning.is_warm, tuning.steps
             with np.errstate(all="ignore"):  # a trajectory that blows up is rejected
                 self.chains.advance(self.budget, self.dt)
-                if is_warm:
-                    self._record()
-                else:
+                if not is_warm:
                     self._count_as_warm_up()
+                elif tuning.moves % self.moves_per_draw == 0:
+                    self._record()
             if tuning.moves % _MOVES_PER_PAUSE == 0 or tuning.steps - before > _STEPS_PER_PAUSE:
                 self.run.pause()
         if not self.seen:  # a shorter run has spent the budget

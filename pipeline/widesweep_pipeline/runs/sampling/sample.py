@@ -37,8 +37,8 @@ _WATCHED_ENTRIES = 3  # of an array. All of them would cost more, and raise fals
 _MOVES_AFTER_FIT = 2  # so that the first draws have forgotten the networks of that fit
 _DRAWS_PER_KERNEL = 4  # it costs more than all else that is observed, and has little noise
 
-Measure = Callable[[int, KernelSums | None, Array], Values]
-"""Every chain's draw of this number. Given sums and each chain's group, also the costly parts."""
+Measure = Callable[[KernelSums | None, Array], Values]
+"""Every chain's draw. Given sums and each chain's group, also the costly parts."""
 
 
 def judged(data: Dataset) -> slice:
@@ -100,7 +100,7 @@ class Sample(Recorder):
         # A kernel is too large to keep for every block, so the segments of a chain take turns.
         turn = max(self.state.first_goal // 4, 2 * _DRAWS_PER_KERNEL) if number else 1
         groups = np.arange(self.chains.count) + number // turn % self.segments * self.chains.count
-        return self._measure(number, None if number % _DRAWS_PER_KERNEL else self._kernels, groups)
+        return self._measure(None if number % _DRAWS_PER_KERNEL else self._kernels, groups)
 
     def discard(self) -> None:
         super().discard()
@@ -194,6 +194,12 @@ class Sample(Recorder):
             # The scatter that the means have lost is still part of the variance of f.
             lost = np.square(f - f.mean(axis=0)) - np.square(new - new.mean(axis=0))
             means["f"], within = new.reshape(shape), within + lost * len(f) / max(len(f) - 1, 1)
+            if "f_times_control" in means:
+                centre, test = new[:, size:].mean(axis=0), np.s_[:, size:]
+                square = means.pop("f_times_control") - centre * control[test]
+                square -= means.pop("f_with_control")
+                total = own.within[test] + np.square(f[test] - centre)
+                within[test] += controlled(total, square) - total
         return Groups(means, within.reshape(shape), self._kernels.means() if kernels else None)
 
     def _error_of_sizes(self, groups: Groups) -> float:

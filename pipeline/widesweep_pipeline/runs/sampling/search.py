@@ -55,6 +55,7 @@ class Search(Recorder):
         numbers = range(_FIRST_NUMBER, _FIRST_NUMBER + count)
         self._chains = posterior.chains(posterior.starts.named(numbers, self._starts))
         super().__init__(posterior.run, self._chains, dict.fromkeys(SIGNATURE, slice(None)))
+        self.moves_per_draw = sample.moves_per_draw
         self.state.goal = max(sample.seen // 16, _FIRST_DRAWS)
         self._arrivals = Arrivals(np.zeros(count, bool), np.zeros(count))
         self.run.join("search", self.state)

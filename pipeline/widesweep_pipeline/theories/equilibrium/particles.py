@@ -201,7 +201,7 @@ class ParticleChains(Chains):
             state.particles[chain], state.energies[chain] = particles, energy
         return move
 
-    def measure(self, number: int, kernels: KernelSums | None, groups: Array) -> Values:
+    def measure(self, kernels: KernelSums | None, groups: Array) -> Values:
         each_chain = []
         for chain, particles in enumerate(self.state.particles):
             clouds = self.clouds(particles)
