@@ -76,6 +76,10 @@ class Posterior:
             values = {"f": snapshot.f, "weight_variance": snapshot.squared_norms / counts}
             if groups is not None:
                 values |= self.observer.measure(snapshot, costly=kernels is not None)
+                if self.choice.sampler == "neuronwise":  # which renews heavy neurons last
+                    values["heaviest"] = (
+                        np.abs(snapshot.upper[-1]).reshape(len(snapshot.f), -1).max(1)
+                    )
                 if kernels is not None:
                     kernels.add(snapshot, groups[rows(snapshot.replicas)])
             if self.starts.teachers is not None:

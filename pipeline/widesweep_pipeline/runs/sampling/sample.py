@@ -80,7 +80,7 @@ class Sample(Recorder):
         self._kernels = KernelSums.empty(kernel_groups(chains.count * self.segments, P), P)
         first = judged(run.data).start
         watched: Mapping[str, slice] = {
-            **dict.fromkeys([*SIGNATURE, "variance_along", *RATIOS], slice(None)),
+            **dict.fromkeys([*SIGNATURE, "heaviest", "variance_along", *RATIOS], slice(None)),
             **dict.fromkeys(observables, slice(_WATCHED_ENTRIES)),
             **dict.fromkeys(["f", "f_controlled"], slice(first, first + _WATCHED_ENTRIES)),
         }
@@ -181,7 +181,7 @@ class Sample(Recorder):
     def groups(self, *, kernels: bool = False) -> Groups:
         own = self._pooled()
         means = self.layout.unpack(own.means)
-        for name in ("fit", "overlap", "f_variance"):
+        for name in ("fit", "overlap", "heaviest", "f_variance"):
             means.pop(name, None)
         # Neurons may never move between the peaks of a histogram, so only whole chains count.
         for name in means.keys() & HISTOGRAMS:
