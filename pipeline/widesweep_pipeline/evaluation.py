@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from widesweep_pipeline.arrays import Array, Values
+from widesweep_pipeline.arrays import Values, has_infinity
 from widesweep_pipeline.control import current_control
 from widesweep_pipeline.data.dataset import NO_SAMPLE, Dataset, load_dataset
 from widesweep_pipeline.errors import Diverged, NoSolution
@@ -138,18 +138,13 @@ def _complete(method: Method, point: Point, data: Dataset, values: Values) -> Va
         curves = values if record is None else outputs_under(loss, record) | record
         values = timescales(curves, point, data) | values
 
-    arrays: Values = {}
+    arrays, several, per_sample = Values(), bool(point.dataset.n_outputs), point.per_sample
     for name, output in declared.items():
-        if name in values and (point.per_sample or SAMPLE_DIMS.isdisjoint(output.dims)):
-            arrays[name] = np.asarray(values[name], _DTYPES[output.dtype])
-            dims = output.dims_with(True) if point.dataset.n_outputs else output.dims
-            if (array := arrays[name]).ndim != len(dims):
+        if name in values and (per_sample or SAMPLE_DIMS.isdisjoint(output.dims)):
+            arrays[name] = array = np.asarray(values[name], _DTYPES[output.dtype])
+            dims = output.dims_with(True) if several else output.dims
+            if array.ndim != len(dims):
                 raise ValueError(f"{name} has shape {array.shape}, but dims {dims}")
-            if output.dtype == "float" and _has_infinity(array):
+            if output.dtype == "float" and has_infinity(array):
                 raise FloatingPointError(f"{name} is too large for a floating-point number")
     return arrays
-
-
-def _has_infinity(array: Array) -> bool:
-    """`isinf(array).any()` for every output would take a quarter of a cheap point's time."""
-    return bool(np.count_nonzero(np.isinf(array))) if array.ndim else math.isinf(array)

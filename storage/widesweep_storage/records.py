@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,8 +119,9 @@ def commit(
     table = np.array(
         [(r.id, r.status, r.seconds, r.finished, attempt, *stamp, False) for r in rows], ROW
     )
-    names = dict.fromkeys(name for row in rows for name in row.values)
-    columns = {name: _column([row.values.get(name) for row in rows]) for name in names}
+    names = dict.fromkeys(chain.from_iterable(row.values for row in rows))
+    by_row = [list(map(row.values.get, names)) for row in rows]
+    columns = dict(zip(names, map(_column, zip(*by_row, strict=True)), strict=True))
     if any(row.error for row in rows):
         columns["error"] = _column([np.array(row.error) if row.error else None for row in rows])
     record = Record(method, table, columns, {str(attempt): {**versions, **stamp._asdict()}})

@@ -35,6 +35,7 @@ TEACHER_OBSERVABLES = (*RATIOS, *VARIANCES, *HISTOGRAMS)
 """What `network_observables` gives."""
 _LARGEST_TABULATED_STD = 100.0
 _UNIT_EDGES = np.linspace(-1, 1, BINS + 1)
+_UNIT_CENTRES = (_UNIT_EDGES[1:] + _UNIT_EDGES[:-1]) / 2
 
 
 def declare_teacher(*, sampled: bool = False) -> tuple[Output, ...]:
@@ -54,11 +55,11 @@ class Task:
 
     @property
     def bin_centre(self) -> Array:
-        return np.asarray((self.bin_edges[1:] + self.bin_edges[:-1]) / 2)
+        return np.asarray(self.bin_edges[-1] * _UNIT_CENTRES)
 
     def ratios(self, moments: Array) -> Values:
         """R1, R2 and R3 from E[f He_p(s)], which has p last."""
-        return {name: moments[..., p] / self.target_moments[p] for p, name in enumerate(RATIOS)}
+        return dict(zip(RATIOS, (moments / self.target_moments).T, strict=True))
 
 
 def teacher_task(point: Point, data: Dataset) -> Task | None:
@@ -134,9 +135,7 @@ def mean_histogram(name: str, groups: Array) -> Values:
 def gaussian_observables(task: Task, moments: Array, along: float, across: float) -> Values:
     """All of `declare_teacher()`, for a theory with Gaussian weights of these two variances."""
     across = across if task.teacher.size > 1 else math.nan
-    spacing = task.bin_edges[1] - task.bin_edges[0]
-    below = special.ndtr(task.bin_edges / np.sqrt([[along], [across]]))
-    densities = (below[:, 1:] - below[:, :-1]) / spacing
+    densities = _normal_densities(task.bin_edges[-1], float(along), float(across)).copy()
     return task.ratios(moments) | {
         "variance_along": along,
         "variance_across": across,
@@ -145,6 +144,12 @@ def gaussian_observables(task: Task, moments: Array, along: float, across: float
         "weight_histogram_across": densities[1],
         "bin_centre": task.bin_centre,
     }
+
+
+@functools.lru_cache(maxsize=1)
+def _normal_densities(limit: float, *variances: float) -> Array:
+    below = special.ndtr(limit * _UNIT_EDGES / np.sqrt(variances)[:, None])
+    return np.asarray(np.diff(below) / (2 * limit / BINS))
 
 
 def hermite(s: Array) -> Array:

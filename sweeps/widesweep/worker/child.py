@@ -33,7 +33,7 @@ from widesweep.worker.messages import (
 
 _SIGNS = POINT_STARTS + CLOCK_STOPS + CLOCK_STARTS
 POLL_SECONDS = 0.1
-_GATHER_SECONDS = 0.002  # so that points of microseconds do not each wake the reader
+_GATHER_SECONDS = 0.01  # so that points of microseconds do not each wake the reader
 _PAUSE_SECONDS = 5.0  # methods pause every second or so
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")

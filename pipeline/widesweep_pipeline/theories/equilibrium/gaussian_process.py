@@ -14,6 +14,7 @@ from widesweep_pipeline.kernels.spectrum import Spectrum
 from widesweep_pipeline.machine.compilation import compiled
 
 _ONE_PASS_FROM = 300  # inputs; from here a point mostly waits for the eigenvectors to be read
+_NO_BIAS = np.zeros(1)
 
 
 class Labels(NamedTuple):
@@ -67,7 +68,7 @@ class Process:
     """Functions of Q, of shape (..., outputs, outputs). A 1 by 1 Q serves every output."""
 
     def __init__(self, spectrum: Spectrum, T: float, chi: float = 1, sigma_bias: float = 0) -> None:
-        self.spectrum, self.T, self.chi = spectrum, T, chi
+        self.spectrum, self.T, self.chi, self._has_bias = spectrum, T, chi, sigma_bias > 0
         self.eigenvalues = spectrum.eigenvalues[spectrum.support]
         self.labels = split_labels(spectrum, spectrum.support.start, T, chi, sigma_bias)
         self.size = len(self.labels.values)
@@ -89,13 +90,15 @@ class Process:
             q, rotation = np.linalg.eigh(Q)
             q, z = np.maximum(q, 0)[..., None], rotation.mT @ z
         inverse = 1 / (q * self.eigenvalues + self.T)
-        gain = prior * (inverse @ ones**2)
-        variance = prior / (1 + gain)
-        shift = variance * ((inverse * z) @ ones)
-        k = inverse * (z - shift[..., None] * ones)
-        terms = np.log1p(gain) - np.log(inverse).sum(axis=-1) + self.chi * np.vecdot(k, z)
-        energy = terms.sum(axis=-1) / 2
-        return _Modes(rotation, q, inverse, k, shift[..., None], variance[..., None], energy)
+        k, terms = inverse * z, -np.log(inverse).sum(axis=-1)
+        shift = variance = _NO_BIAS
+        if prior:
+            gain = prior * (inverse @ ones**2)
+            variance = prior / (1 + gain[..., None])
+            shift = variance * (k @ ones)[..., None]
+            k, terms = inverse * (z - shift * ones), terms + np.log1p(gain)
+        energy = (terms + self.chi * np.vecdot(k, z)).sum(axis=-1) / 2
+        return _Modes(rotation, q, inverse, k, shift, variance, energy)
 
     def energy(self, Q: Array) -> Array:
         """`labels.log_evidence` less the log density of the labels."""
@@ -119,14 +122,15 @@ class Process:
         """For the labels of each mode, and the factor that gives them for any other labels."""
         spectrum = self.spectrum
         z = spectrum.labels.reshape(len(spectrum.labels), -1)[start:].T
-        z = z - self.labels.bias_mean[:, None] * spectrum.ones[start:]
+        if self._has_bias:
+            z = z - self.labels.bias_mean[:, None] * spectrum.ones[start:]
         z = z if modes.rotation is None else modes.rotation.mT @ z
         inverse = modes.inverse
         if unsupported := spectrum.support.start - start:
             null = np.where(modes.q * spectrum.rounding < self.T, 1 / (self.T or 1), 0)
             inverse = np.concatenate([np.repeat(null, unsupported, axis=-1), inverse], axis=-1)
         gain = modes.q * inverse
-        return gain * (z - modes.bias_shift * spectrum.ones[start:]), gain
+        return gain * (z - modes.bias_shift * spectrum.ones[start:] if self._has_bias else z), gain
 
     def posterior(self, Q: Array, *, variance: bool = True) -> Values:
         """The mean and the variance of f; shape (..., samples[, outputs])."""
@@ -137,15 +141,17 @@ class Process:
             "train": (spectrum.eigenvectors[:, start:], eigenvalues),
             "test": (spectrum.cross[:, start:], 1.0),
         }
-        offset = self.labels.bias_mean if spectrum.labels.ndim > 1 else self.labels.bias_mean[0]
+        offset = self.labels.bias_mean[:, None]
+        offset = offset if modes.rotation is None else modes.rotation.mT @ offset
         values = {}
         for name, (basis, factor) in parts.items():
             if name == "train" and variance:
                 mean, spread = _on_training_inputs(factor * coefficients, factor * gain, spectrum)
             else:
                 mean = _expand(factor * coefficients, basis)
-            mean += modes.bias_shift
-            values[f"f_{name}"] = _as_outputs(mean, modes.rotation, spectrum) + offset
+            if self._has_bias:
+                mean += modes.bias_shift + offset
+            values[f"f_{name}"] = _as_outputs(mean, modes.rotation, spectrum)
             if not variance:
                 continue
             if name == "train":
@@ -163,6 +169,8 @@ class Process:
 
 def _expand(coefficients: Array, basis: Array) -> Array:
     """One matrix product, whatever the leading axes."""
+    if coefficients.ndim == 2:
+        return np.asarray(coefficients @ basis.T)
     *leading, size = coefficients.shape
     flat = coefficients.reshape(math.prod(leading), size) @ basis.T
     return np.asarray(flat.reshape(*leading, len(basis)))

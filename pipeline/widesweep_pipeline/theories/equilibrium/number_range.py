@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widesweep_pipeline.arrays import Values
+from widesweep_pipeline.arrays import Values, has_infinity
 from widesweep_pipeline.data.dataset import Dataset
 from widesweep_pipeline.errors import NoSolution
 from widesweep_pipeline.point import Point
@@ -34,7 +34,7 @@ def within_range(compute: Compute) -> Compute:
             with np.errstate(call=_Flags(), over="log", invalid="log", divide="log"):
                 values = compute(point, data)
             for name, value in values.items():
-                if np.isinf(value).any() or (name == "f_train" and np.isnan(value).any()):
+                if has_infinity(value) or (name == "f_train" and np.isnan(value).any()):
                     raise FloatingPointError(f"{name} is not finite")
             return values
         except (ArithmeticError, ValueError) as error:
