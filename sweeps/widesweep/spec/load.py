@@ -284,8 +284,11 @@ def _written_parameters(
     given: Mapping[str, Any], values: Mapping[str, tuple[Any, ...]], labels: Mapping[Source, str]
 ) -> dict[str, Any]:
     """Ranges stay ranges, so that a long axis takes one line. Files keep their paths."""
-    written = {}
+    written: dict[str, Any] = {}
     for name, value in given.items():
+        if isinstance(value, Mapping) and name != "dataset":
+            written[name] = dict(value)
+            continue
         own = [
             labels[item] if isinstance(item, Source) else item for item in values.get(name, [value])
         ]
@@ -293,10 +296,9 @@ def _written_parameters(
             own = sorted(set(map(os.fspath, datasets_in(value))))
         elif name == "dataset" and all(map(_is_files, datasets_in(value))):
             own = datasets_in(value)
-        is_range = isinstance(value, Mapping) and name != "dataset"
         if name != "dataset" and isinstance(value, list | tuple):
             own = [list(value)] if any(isinstance(item, Mapping) for item in value) else own
-        written[name] = dict(value) if is_range else own[0] if len(own) == 1 else own
+        written[name] = own[0] if len(own) == 1 else own
     return written
 
 

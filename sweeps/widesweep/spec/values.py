@@ -75,16 +75,16 @@ def _clean_axis(rule: Parameter, value: Any) -> tuple[Any, ...]:
     items = _items(rule, value)
     if not items:
         raise InputError(f"{rule.name} = []: an axis needs at least one value.")
+    is_spaced = isinstance(value, Mapping) or (isinstance(value, range) and rule.kind == "int")
+    if is_spaced:  # its ends vouch for the rest, which matters for a long one
+        rule.clean(items[0]), rule.clean(items[-1])
+        return tuple(sorted(items))
     if text := next((own for own in items if type(own) is str and is_expression(rule, own)), None):
         check_written(rule, text)
         raise InputError(
             f"{rule.name} = {text!r:.80}: in a list it must be a number. To sweep a number in an "
             "expression, give it a name under [variables]."
         )
-    is_spaced = isinstance(value, Mapping) or (isinstance(value, range) and rule.kind == "int")
-    if is_spaced:  # its ends vouch for the rest, which matters for a long one
-        rule.clean(items[0]), rule.clean(items[-1])
-        return tuple(sorted(items))
     cleaned = set(map(rule.clean, items))
     if len({isinstance(item, str) for item in cleaned}) > 1:
         raise InputError(

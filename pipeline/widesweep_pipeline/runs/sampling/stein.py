@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-from scipy import integrate
 
 from widesweep_pipeline.arrays import Array
 from widesweep_pipeline.ensembles.ensemble import Ensemble
@@ -47,9 +46,10 @@ class Solution:
         phi *= variance[:, None] > 0  # no weight moves the preactivation of a zero input
         self.mean, self.mean_square, mean_slope = np.average([phi, phi**2, slope], 2, gaussian)
         terms, self.mean_slope = (phi - self.mean[:, None]) * gaussian, float(mean_slope.mean())
-        below = integrate.cumulative_trapezoid(terms, t, initial=0)
-        above = integrate.cumulative_trapezoid(terms[:, ::-1], t[::-1], initial=0)[:, ::-1]
-        table = (-np.where(t < 0, below, above) / gaussian / spread)[:, _NODES:-_NODES]
+        # The trapezoidal rule from the nearer end, so that nothing cancels in the tails
+        below, above = terms.cumsum(axis=1), terms[:, ::-1].cumsum(axis=1)[:, ::-1]
+        integral = np.where(t < 0, terms / 2 - below, above - terms / 2) / _NODES
+        table = (integral / gaussian / spread)[:, _NODES:-_NODES]
         self._table = np.pad(table.astype(dtype), [(0, 0), (1, 1)], mode="edge")
         self.spread = spread.astype(dtype)
 
