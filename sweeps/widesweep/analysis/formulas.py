@@ -52,6 +52,7 @@ def with_formula(data: xr.Dataset, text: str, outputs: Collection[str]) -> xr.Da
         return found.where(np.isfinite(found))
 
     value, converged = at({}), numbers.get("converged", xr.Variable((), True)) != 0
+    value.attrs = {}  # or it would be labelled as one of its operands
     added: dict[str, Any] = {text: value}
     for name in (own for own in outputs if f"{own}_sem" in numbers):
         error = numbers[f"{name}_sem"]

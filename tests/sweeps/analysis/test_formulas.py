@@ -28,6 +28,15 @@ def test_a_multiple_of_an_output_has_that_multiple_of_its_error(results, text):
     assert_allclose(ws.fit(results, text, along="N")["exponent"], 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("text", ["a * N", "N * a"])
+def test_a_formula_is_not_labelled_as_one_of_its_operands(text):
+    data = method({"N": N}, {"a": lambda grid: 1 / grid["N"]})
+    data["a"].attrs["long_name"] = "amplitude"
+    (ax,) = ws.plot(data, text).axes
+    assert ax.get_ylabel() == text.replace("*", "·")
+    pyplot.close("all")
+
+
 def test_a_method_is_constant_along_a_parameter_that_it_does_not_read(results):
     (ax,) = ws.plot(results, "test_variance / N", x="N").axes
     drawn = {line.get_gid(): line.get_ydata() for line in ax.lines}
