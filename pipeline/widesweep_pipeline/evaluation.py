@@ -141,9 +141,9 @@ def _complete(method: Method, point: Point, data: Dataset, values: Values) -> Va
     arrays, several, per_sample = Values(), bool(point.dataset.n_outputs), point.per_sample
     for name, output in declared.items():
         if name in values and (per_sample or SAMPLE_DIMS.isdisjoint(output.dims)):
-            arrays[name] = array = np.asarray(values[name], _DTYPES[output.dtype])
+            arrays[name] = np.asarray(values[name], _DTYPES[output.dtype])
             dims = output.dims_with(True) if several else output.dims
-            if array.ndim != len(dims):
+            if (array := arrays[name]).ndim != len(dims):
                 raise ValueError(f"{name} has shape {array.shape}, but dims {dims}")
             if output.dtype == "float" and has_infinity(array):
                 raise FloatingPointError(f"{name} is too large for a floating-point number")

@@ -9,6 +9,7 @@ import numpy as np
 from widesweep_pipeline.arrays import Array, Values
 from widesweep_pipeline.ensembles.ensemble import Ensemble, rows
 from widesweep_pipeline.errors import Diverged
+from widesweep_pipeline.networks.network import by_output
 from widesweep_pipeline.observables.kernel_sums import KernelSums
 from widesweep_pipeline.observables.observer import Observer
 from widesweep_pipeline.observables.table import Observable
@@ -18,6 +19,7 @@ from widesweep_pipeline.runs.sampling.choice import SAMPLERS, choose, has_contro
 from widesweep_pipeline.runs.sampling.sample import EarlierDraws, Sample, fit
 from widesweep_pipeline.runs.sampling.starts import Starts
 from widesweep_pipeline.runs.sampling.stein import Stein
+from widesweep_pipeline.runs.sampling.stein_sums import DeepStein, ShallowStein
 from widesweep_pipeline.steppers.chains import NetworkChains
 from widesweep_pipeline.steppers.readout import ReadoutProblem
 
@@ -53,9 +55,10 @@ class Posterior:
         chains = self.chains(ensemble)
         if earlier is not None:
             self.run.join(f"{self.choice.sampler}_tuning", chains.tuning)
-        stein = None
+        stein: Stein | None = None
         if (dtype := self.choice.readout_dtype) and has_control(point):
-            stein = Stein(self._readout, ensemble, dtype)
+            of_depth = ShallowStein if len(point.layer_widths) == 1 else DeepStein
+            stein = of_depth(self._readout, ensemble, dtype)
         measure = partial(self.measure, chains, stein)
         sample = Sample(start, self.run, chains, measure, self._observables, earlier, stein)
         sample.dt = 0.0 if point.dt == "auto" else point.dt
@@ -70,16 +73,14 @@ class Posterior:
         groups: Array | None = None,
     ) -> Values:
         """A `Measure`. Without `groups`, it gives only what tells modes apart."""
-        ensemble, blocks, labels = chains.ensemble, [], self.data.y.size
+        ensemble, blocks, costly = chains.ensemble, [], kernels is not None
         for snapshot in ensemble.snapshots(math.inf):  # what feels no loss is drawn afresh
             counts = ensemble.model.weight_counts
             values = {"f": snapshot.f, "weight_variance": snapshot.squared_norms / counts}
             if groups is not None:
-                values |= self.observer.measure(snapshot, costly=kernels is not None)
+                values |= self.observer.measure(snapshot, costly=costly)
                 if self.choice.sampler == "neuronwise":  # which renews heavy neurons last
-                    values["heaviest"] = (
-                        np.abs(snapshot.upper[-1]).reshape(len(snapshot.f), -1).max(1)
-                    )
+                    values["heaviest"] = np.abs(by_output(snapshot.upper[-1])).max(axis=(1, 2))
                 if kernels is not None:
                     kernels.add(snapshot, groups[rows(snapshot.replicas)])
             if self.starts.teachers is not None:
@@ -88,12 +89,7 @@ class Posterior:
                 averaged, readout = self._readout.predictions(snapshot, dtype)
                 values |= averaged
                 if stein is not None:
-                    f, control = averaged["f"], stein(snapshot, readout)
-                    values["f_controlled"] = f - control
-                    if stein.is_shallow and len(self.data.X_test):
-                        values["f_times_control"] = (f * control).reshape(len(f), -1)[:, labels:]
-                        if kernels is not None:
-                            values["f_with_control"] = stein.covariance(snapshot, readout)
+                    values |= stein.observe(snapshot, readout, values["f"], costly=costly)
             blocks.append(values)
         if len(blocks) > 1:
             values = {name: np.concatenate([block[name] for block in blocks]) for name in values}

@@ -186,21 +186,27 @@ class Sample(Recorder):
         # Neurons may never move between the peaks of a histogram, so only whole chains count.
         for name in means.keys() & HISTOGRAMS:
             means[name] = means[name].reshape(-1, self.chains.count, means[name].shape[1]).mean(0)
-        within, shape = own.within, means["f"].shape
-        if "f_controlled" in means:
-            f, size = means["f"].reshape(len(within), -1), self.run.data.y.size
-            control = f - means.pop("f_controlled").reshape(f.shape)
-            new = np.hstack([controlled(f[:, x], control[:, x]) for x in np.s_[:size, size:]])
-            # The scatter that the means have lost is still part of the variance of f.
-            lost = np.square(f - f.mean(axis=0)) - np.square(new - new.mean(axis=0))
-            means["f"], within = new.reshape(shape), within + lost * len(f) / max(len(f) - 1, 1)
-            if "f_times_control" in means:
-                centre, test = new[:, size:].mean(axis=0), np.s_[:, size:]
-                square = means.pop("f_times_control") - centre * control[test]
-                square -= means.pop("f_with_control")
-                total = own.within[test] + np.square(f[test] - centre)
-                within[test] += controlled(total, square) - total
-        return Groups(means, within.reshape(shape), self._kernels.means() if kernels else None)
+        within = self._apply_controls(means, own.within) if "f_controlled" in means else own.within
+        sums = self._kernels.means() if kernels else None
+        return Groups(means, within.reshape(means["f"].shape), sums)
+
+    def _apply_controls(self, means: Values, plain: Array) -> Array:
+        """Take them out of `means` and correct its f. Gives the variance within the groups."""
+        f, size = means["f"].reshape(len(plain), -1), self.run.data.y.size
+        control, test = f - means.pop("f_controlled").reshape(f.shape), np.s_[:, size:]
+        new = np.hstack([controlled(f[part], control[part]) for part in (np.s_[:, :size], test)])
+        means["f"] = new.reshape(means["f"].shape)
+        # The scatter that the means have lost is still part of the variance of f.
+        lost = np.square(f - f.mean(axis=0)) - np.square(new - new.mean(axis=0))
+        within: Array = plain + lost * len(f) / max(len(f) - 1, 1)
+        if "f_times_control" in means:
+            centre = new[test].mean(axis=0)
+            of_square = means.pop("f_times_control") - means.pop("f_with_control")
+            square = plain[test] + np.square(f[test] - centre)
+            better = within[test] + controlled(square, of_square - centre * control[test]) - square
+            # A handful of draws can overshoot to a negative variance.
+            within[test] = np.where(better.mean(axis=0) > 0, better, within[test])
+        return within
 
     def _error_of_sizes(self, groups: Groups) -> float:
         """Of the variance of f, or of a layer's weights: 1/sqrt(n) for n independent normals."""

@@ -9,31 +9,24 @@ has the mean zero in the posterior. Take F = delta(x) psi(z), where delta is abo
 f(x) by that neuron's activity, and psi solves z psi - s^2 psi' = phi - <phi>. Summed over the
 neurons, the first two terms are then nearly all the noise of f(x). No approximation in delta or psi
 can make a bias, since their derivatives are taken exactly. The readout is averaged out.
-
-The same identity for f F shows that the covariance of f with the control is the mean of F x.grad f.
-That has little noise, so f times the control, less this, is a control for the square of f.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
+from typing import ClassVar
 
 import numpy as np
 
-from widesweep_pipeline.arrays import Array
+from widesweep_pipeline.arrays import Array, Values
 from widesweep_pipeline.ensembles.ensemble import Ensemble
 from widesweep_pipeline.fused.rows import stein_terms
-from widesweep_pipeline.machine.noise import Stream
 from widesweep_pipeline.networks.activations import Activation
-from widesweep_pipeline.networks.network import by_output
 from widesweep_pipeline.networks.snapshot import Snapshot
 from widesweep_pipeline.steppers.readout import GaussianReadout, ReadoutProblem
 
 _NODES, _REACH = 12, 7  # for each standard deviation of a preactivation, and how many of those
-_FIRST_PROBE = 2**51  # beyond the steps of any chain
-# Neurons for each sample, from which the kernel is known well enough: in one layer, and in several
-_SHALLOW_FEATURES, _DEEP_FEATURES = 16, 64
-_READOUT_SHARE = 0.15  # of its kernel, in a deep network. The noise is the same from 0.1 to 0.3.
 
 
 class Solution:
@@ -70,7 +63,12 @@ class Regression:
     """Over which the kernel is summed."""
 
 
-class Stein:
+class Stein(ABC):
+    """stein_sums.py has one for a single hidden layer, and one for more."""
+
+    neurons_per_sample: ClassVar[int]
+    """From which the kernel of the regression is known well enough."""
+
     def __init__(self, top: ReadoutProblem, ensemble: Ensemble, dtype: str) -> None:
         model, network, self._dtype = ensemble.model, top.network, dtype
         self._top, self._ensemble, self._P = top, ensemble, (P := len(ensemble.X))
@@ -83,9 +81,7 @@ class Stein:
         for sigma, constant in zip(model.sigma[1:-1], network.constants[1:], strict=False):
             variance = sigma**2 * (self._solutions[-1].mean_square + constant**2)
             self._solutions.append(Solution(model.activation, variance, dtype))
-        self.is_shallow = len(model.widths) == 1
-        features = _SHALLOW_FEATURES if self.is_shallow else _DEEP_FEATURES
-        self.draws_to_fit = math.ceil(features * P / model.N / ensemble.replicas)
+        self.draws_to_fit = math.ceil(self.neurons_per_sample * P / model.N / ensemble.replicas)
         self.regression = Regression(np.zeros((count, P)), np.zeros((count, P), dtype))
 
     def fit(self) -> None:
@@ -93,8 +89,7 @@ class Stein:
         own, P, top = self.regression, self._P, self._top
         for snapshot in self._ensemble.snapshots(math.inf):
             features = top.features(snapshot, self._dtype)
-            of_depth = self._shallow_kernels if self.is_shallow else self._deep_kernels
-            tangent, of_readout = (x.sum(axis=0) for x in of_depth(snapshot, features))
+            tangent, of_readout = (x.sum(axis=0) for x in self._kernels(snapshot, features))
             own.kernel += top.network.scales[-1] ** 2 * self._all_overlaps() * tangent + of_readout
             own.networks += len(features)
         kernel = own.kernel / own.networks
@@ -105,99 +100,20 @@ class Stein:
     def forget(self) -> None:
         self.regression.kernel[...], self.regression.networks = 0, 0
 
-    def __call__(self, snapshot: Snapshot, readout: GaussianReadout) -> Array:
-        """The control variate, in the shape of f."""
-        of_depth = self._shallow if self.is_shallow else self._deep
-        sums = self._top.network.scales[-1] * np.stack(of_depth(snapshot, readout), axis=2)
-        return np.reshape(sums - self.regression.matrix @ sums[:, : self._P], snapshot.f.shape)
+    @abstractmethod
+    def observe(
+        self, snapshot: Snapshot, readout: GaussianReadout, f: Array, *, costly: bool
+    ) -> Values:
+        """`f_controlled`, and what else the control gives. `f` is averaged over the readout."""
 
-    def covariance(self, snapshot: Snapshot, readout: GaussianReadout) -> Array:
-        """Of f with the control on the test inputs, for one hidden layer. It is F x.grad f."""
-        P, features = self._P, self._top.features(snapshot, self._dtype)[:, self._P :]
-        (z,), (slope,) = self._preactivations(snapshot)
-        (own,), (v, mean, B) = self._solutions, self._moments(readout)
-        b, overlaps, each = self.regression.matrix[P:], self._all_overlaps(), []
-        psi, test_slope = own(z)[0], self._top.network.activation(z[:, P:])[1]
-        # By a training activity, f has the derivative v rest - beta a.
-        beta = B @ features.mT
-        rest = (features - beta.mT @ readout.features)[..., : z.shape[2]]
-        beta = self._on_samples(beta).mT
-        for c, a in enumerate(np.split(mean, mean.shape[1], axis=1)):
-            field = psi * a
-            tangent = overlaps * ((weighted := field * a) @ slope.mT)
-            field *= self._gradient(v[..., c, None], [slope], [])
-            each.append(
-                own.spread[P:, 0] ** 2 * np.vecdot(weighted[:, P:], test_slope)
-                - np.vecdot(b * overlaps[P:], test_slope @ weighted[:, :P].mT)
-                - np.vecdot(beta, tangent[:, P:] - b @ tangent[:, :P])
-                + np.vecdot(rest, field[:, P:] - b @ field[:, :P])
-            )
-        return self._top.network.scales[-1] ** 2 * np.stack(each, axis=2).reshape(len(z), -1)
-
-    def _shallow_kernels(self, snapshot: Snapshot, features: Array) -> tuple[Array, Array]:
+    @abstractmethod
+    def _kernels(self, snapshot: Snapshot, features: Array) -> tuple[Array, Array]:
         """F times the derivative of f by a preactivation, and what the readout adds to that."""
-        top, ((z,), (slopes,)) = self._top, self._preactivations(snapshot)
-        readout, (own,), N = top.given(features), self._solutions, z.shape[2]
-        leverage = (readout.features * (readout.inverse @ readout.features)).sum(axis=1)
-        squares = (np.square(readout.mean).mean(axis=1) + 1 - leverage)[:, None, :N]
-        means = top.network.scales[-1] * own.mean[:, None] * features[:, None, : self._P, :N].sum(3)
-        tangent = (own(z)[0] * squares.astype(z.dtype)) @ slopes.mT
-        return tangent, means + top.network.constants[-1] ** 2
 
-    def _deep_kernels(self, snapshot: Snapshot, features: Array) -> tuple[Array, Array]:
-        ((z, second, *_), slopes), upper = self._preactivations(snapshot), self._upper(snapshot)
-        a = by_output(snapshot.upper[-1])[:, :1].astype(z.dtype) / self._ensemble.model.sigma[-1]
-        delta = (self._solutions[1](second)[0] * self._pulled(a, upper)) @ upper[0]
-        tangent = (self._solutions[0](z)[0] * delta) @ self._backward(a, slopes, upper).mT
-        return tangent, _READOUT_SHARE * features @ features[:, : self._P].mT
-
-    def _shallow(self, snapshot: Snapshot, readout: GaussianReadout) -> list[Array]:
-        """The sum over the neurons for each output. delta is the readout."""
-        (z,), slopes = self._preactivations(snapshot)
-        (psi, image), (v, mean, B) = self._solutions[0](z), self._moments(readout)
-        variance = 1 - np.einsum("rpn,rpn->rn", readout.features, B)[:, None, : z.shape[2]]
-        B, sums = self._on_samples(B[..., : z.shape[2]]), []
-        for c, a in enumerate(np.split(mean, mean.shape[1], axis=1)):
-            # The mean of this output's readout times minus the derivative of E by the features
-            force = np.dstack([v, v[..., c]]) @ np.concatenate([a * mean, variance], axis=1)
-            force -= ((v.shape[2] + 1) * a) * B
-            sums.append(np.vecdot(image, a) - self._along_inputs(psi, force, slopes, []))
-        return sums
-
-    def _deep(self, snapshot: Snapshot, readout: GaussianReadout) -> list[Array]:
-        """delta has psi for the slope of the second layer, and their mean for the slopes above."""
-        (z, second, *_), slopes = self._preactivations(snapshot)
-        (v, mean, B), (own, above, *_) = self._moments(readout), self._solutions
-        upper, scale = self._upper(snapshot), self._top.network.scales[-1]
-        (psi, image), (smooth, its_image), N = own(z), above(second), mean.shape[2]
-        # One random vector stands in for the covariance of the readout.
-        draw = _FIRST_PROBE + self._ensemble.state.snapshots
-        probe = self._ensemble.normals(Stream.PROBE, draw, snapshot.replicas, 1, B.shape[2])
-        moved = B @ probe.mT
-        covaried, moved = (probe - moved.mT @ readout.features)[..., :N], self._on_samples(moved)
-        pulled = partial(self._pulled, upper=upper)
-        force = scale * (v @ mean - v.shape[2] * self._on_samples(B[..., :N]))
-        image -= psi * self._gradient(force, slopes, upper)
-        bend = (second * smooth - its_image) * np.square(own.spread / above.spread)
-        terms = smooth * (image @ upper[0].mT) - bend * ((psi * slopes[0]) @ np.square(upper[0]).mT)
-        of_probe, sums = psi * ((smooth * pulled(probe[..., :N])) @ upper[0]), []
-        for c, a in enumerate(np.split(mean, mean.shape[1], axis=1)):
-            force = v[..., c, None] * covaried - moved * a
-            sums.append(
-                np.vecdot(terms, pulled(a)) - self._along_inputs(of_probe, force, slopes, upper)
-            )
-        return sums
-
-    def _upper(self, snapshot: Snapshot) -> list[Array]:
-        """The hidden layers above the first, each with its scale."""
-        layers = zip(snapshot.upper[:-1], self._top.network.scales[1:], strict=False)
-        return [np.asarray(layer * scale, self._dtype) for layer, scale in layers]
-
-    def _pulled(self, readout: Array, upper: list[Array]) -> Array:
-        """Down to the second layer, through the mean slopes of those above it."""
-        for layer, solution in zip(upper[:0:-1], self._solutions[:1:-1], strict=True):
-            readout = solution.mean_slope * readout @ layer
-        return readout
+    def _control(self, sums: list[Array]) -> Array:
+        """From each output's sum over the neurons; (networks, inputs, outputs)."""
+        own = self._top.network.scales[-1] * np.stack(sums, axis=2)
+        return np.asarray(own - self.regression.matrix @ own[:, : self._P])
 
     def _all_overlaps(self) -> Array:
         return reduce(np.matmul, self._overlaps[::-1])

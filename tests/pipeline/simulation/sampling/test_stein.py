@@ -8,7 +8,8 @@ from widesweep_pipeline.data.dataset import load_dataset
 from widesweep_pipeline.ensembles.setup import choose_span, make_ensemble
 from widesweep_pipeline.networks.activations import ACTIVATION_NAMES
 from widesweep_pipeline.runs.sampling import sample
-from widesweep_pipeline.runs.sampling.stein import Stein, controlled
+from widesweep_pipeline.runs.sampling.stein import controlled
+from widesweep_pipeline.runs.sampling.stein_sums import DeepStein, ShallowStein
 from widesweep_pipeline.steppers.readout import ReadoutProblem
 
 RNG = np.random.default_rng(0)
@@ -16,6 +17,7 @@ X = RNG.standard_normal((4, 4))
 DATA = {"X": X[:2], "y": np.array([[1.2, -0.6], [-0.9, 1.0]]), "X_test": X[2:]}
 ODD = np.array([X[0], X[0], 0 * X[0], 1e-12 * X[1], 3 * X[2], 0 * X[0], X[0], -X[0]])
 ODD_DATA = {"X": ODD[:4], "y": np.array([1.2, 0.9, 0.4, -0.2]), "X_test": ODD[4:]}
+ODD_MODEL = {"dataset": ODD_DATA, "sigma_bias": 0}
 
 
 @pytest.mark.parametrize(
@@ -24,10 +26,8 @@ ODD_DATA = {"X": ODD[:4], "y": np.array([1.2, 0.9, 0.4, -0.2]), "X_test": ODD[4:
         *({"activation": name} for name in ACTIVATION_NAMES),
         {"depth": 2},
         {"activation": "tanh", "depth": 3},
-        *(
-            {"dataset": ODD_DATA, "sigma_bias": 0, "activation": name, "depth": depth}
-            for name, depth in [("relu", 1), ("softplus", 1), ("linear", 1), ("relu", 2)]
-        ),
+        *(ODD_MODEL | {"activation": name} for name in ("relu", "softplus", "linear")),
+        ODD_MODEL | {"depth": 2},
     ],
 )
 def test_its_mean_is_zero_under_importance_sampling(change):
@@ -35,16 +35,17 @@ def test_its_mean_is_zero_under_importance_sampling(change):
     point = make_point("equilibrium", sigma=0.9, sigma_readout=0.7, replicas=40_000, **model)
     data = load_dataset(point.dataset)
     prior = make_ensemble(point, data, choose_span(point, data), "float64", from_prior=True)
-    stein = Stein(top := ReadoutProblem(prior.model, data), prior, "float64")
+    of_depth = DeepStein if "depth" in change else ShallowStein
+    stein = of_depth(top := ReadoutProblem(prior.model, data), prior, "float64")
     matrix = stein.regression.matrix
     matrix[...] = np.random.default_rng(1).uniform(-0.5, 0.5, matrix.shape)
     controls, energies = [], []
     for snapshot in prior.snapshots(np.inf):
         averaged, readout = top.predictions(snapshot, "float64")
-        f, control = (x.reshape(len(x), -1) for x in (averaged["f"], stein(snapshot, readout)))
-        if stein.is_shallow:  # and so is that of the control for the square
-            square = (f * control)[:, data.y.size :] - stein.covariance(snapshot, readout)
-            control = np.hstack([control, square])
+        values = stein.observe(snapshot, readout, f := averaged["f"], costly=True)
+        control = (f - values["f_controlled"]).reshape(len(f), -1)
+        if "depth" not in change:  # and so is that of the control for the square
+            control = np.hstack([control, values["f_times_control"] - values["f_with_control"]])
         controls.append(control)
         energies.append(readout.misfit / 2 + readout.log_determinant * top.y.shape[1] / 2)
     control, weights = np.concatenate(controls), np.exp(-np.concatenate(energies))
@@ -73,6 +74,12 @@ def test_the_same_draws_give_smaller_errors(change, gain, of_variance, monkeypat
     assert plain.test_loss_sem > ours.test_loss_sem
     assert rms(ours.var_test - plain.var_test) < 1.3 * rms(plain.var_test_sem)
     np.testing.assert_allclose(ours.var_train, plain.var_train, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_handful_of_draws_gives_no_negative_variance(seed):
+    model = {"gamma": 1, "N": 94, "d": 12, "P": 36, "T": 0.3, "seed": seed}
+    assert solve("equilibrium", replicas=1, max_steps=24, **model).var_test.min() > 0
 
 
 def test_a_useless_control_gets_no_weight_and_one_of_any_size_the_best():
