@@ -102,4 +102,4 @@ def relative_error(means: Array, within: Array) -> float:
     if len(means) < 2:
         return math.nan
     between = means.var(axis=0, ddof=1).sum()
-    return math.sqrt(between / len(means) / (between + within.mean(axis=0).sum() or 1.0))
+    return math.sqrt(between / len(means) / (abs(between + within.mean(axis=0).sum()) or 1.0))

@@ -80,7 +80,8 @@ def _estimates(
 ) -> Values:
     between, data = squares / (groups - 1 or np.nan), loss.data
     values = dict(zip(("f_train", "f_test"), split(mean, data), strict=True))
-    values |= zip(("var_train", "var_test"), split(between + within, data), strict=True)
+    variance = np.maximum(between + within, 0)  # a control variate moves scatter between the two
+    values |= zip(("var_train", "var_test"), split(variance, data), strict=True)
     values |= outputs_under(loss, values)
     for part, noise in zip(_NETWORK_LOSS, split(between / groups, data), strict=True):
         squared = [f"{part}_mse", *(f"{part}_loss", _NETWORK_LOSS[part]) * loss.is_squared]

@@ -40,6 +40,7 @@ _FIRST_TURN = 0.5  # in the warm-up, so that all neurons shrink together, as in 
 _LARGEST_TURN = 12.0  # all but one in fifteen neurons are then offered a quarter turn
 _STEP = 0.8  # an angle at which the guide, and not the step, limits the acceptance
 _ACCEPTANCE = 0.3  # near the longest way for each sweep, as in any random walk
+_ONE = 1 + 1e-13  # a leverage may round to exactly 1, which the check of the rounding then reports
 _RENEWAL = 0.8  # of a network between two draws, which cost nearly a sweep each
 _BLOCK_SECONDS = 7e-3  # of one gradient of the chains that share the interpreter's time
 
@@ -177,7 +178,7 @@ class NeuronwiseChains(CollapsedChains):
         `vectors` are the batch's k features and then the labels, and `solved` is A^-1 times them.
         """
         products, own, labels = (vectors @ solved.mT).astype(float), solved[:, :k], sweep.labels
-        resolvent = np.linalg.inv(np.eye(k) - products[:, :k, :k])
+        resolvent = np.linalg.inv(_ONE * np.eye(k) - products[:, :k, :k])
         cavity = solved[:, k:] + (products[:, k:, :k] @ resolvent).astype(own.dtype) @ own
         trace = sweep.inverse.trace(axis1=1, axis2=2) + (resolvent * (own @ own.mT)).sum((1, 2))
         # 1/(1 + q) is one minus the mean leverage of the other neurons.

@@ -92,3 +92,8 @@ def test_it_is_refused_where_it_has_no_meaning(change):
 def test_rounding_that_would_spoil_the_tests_stops_the_run():
     result = attempt("equilibrium", **RELU | {"N": 6, "T": 1e-11, "max_steps": 500})
     assert (result.status, "close to singular" in result.error) == ("diverged", True)
+
+
+def test_a_leverage_that_rounds_to_one_is_no_failure():
+    model = {"N": 1, "P": 1, "d": 6, "T": 1e-6, "sigma": 4, "dtype": "float32", "max_steps": 24}
+    assert attempt("equilibrium", sampler="neuronwise", **model).status != "failed"
