@@ -97,3 +97,12 @@ def test_rounding_that_would_spoil_the_tests_stops_the_run():
 def test_a_leverage_that_rounds_to_one_is_no_failure():
     model = {"N": 1, "P": 1, "d": 6, "T": 1e-6, "sigma": 4, "dtype": "float32", "max_steps": 24}
     assert attempt("equilibrium", sampler="neuronwise", **model).status != "failed"
+
+
+@pytest.mark.long
+def test_a_rich_network_has_not_converged_while_its_heaviest_neuron_is_stuck():
+    """All else that is watched has mixed by then."""
+    task = {"dataset": "digits", "classes": [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]], "normalize": True}
+    model = {"P": 60, "P_test": 20, "N": 200, "T": 0.01, "gamma0": 3, "sampler": "neuronwise"}
+    effort = {"state": "start", "replicas": 8, "tolerance": 0.1, "max_steps": 1000}
+    assert not solve("equilibrium", **task, **model, **effort).converged
