@@ -74,8 +74,9 @@ def records_memory(point: Point) -> float:
 
 
 def memory(point: Point) -> float:
-    """A second mode may turn up, and need windows. Those hold their weights and one copy."""
-    windows = 8 * len(BOTH_ENDS) * MOST_WINDOWS * (2 + 2 * point.evidence) * state_entries(point)
+    """The evidence and a second mode each need windows, which hold their weights and one copy."""
+    sets = 2 if point.evidence else _may_have_states(point)
+    windows = 8 * len(BOTH_ENDS) * MOST_WINDOWS * 2 * sets * state_entries(point)
     # The sampler of single neurons holds their features, and two forms of A.
     P, chains = point.dataset.P, point.replicas + len(BOTH_ENDS)
     readouts = (
@@ -97,7 +98,8 @@ def seconds(point: Point) -> float:
     stiffness = rough_curvature(point) * max(point.layer_sigma) ** 2 / (point.T or 1.0)
     sizes = sizes_of(point, stiffness / 2, _misfit(point), 1.0)
     draw, name = min((SAMPLERS[x].seconds_per_draw(sizes), x) for x in candidates(point))
-    moves = expected_moves(point, 1.0 if name == "hmc" else min(sizes.misfit / 10, 1))
+    noise = 1.0 if name == "hmc" else min(sizes.misfit / 10, 1)
+    moves = expected_moves(point, noise / (1 + (candidates(point) != ["hmc"])))  # by the control
     work = min(moves * draw, 5 * point.max_steps * sizes.gradient)
     work += moves * (
         _DRAW_SECONDS + 2 * sizes.gradient + min(averaging_seconds(point, sizes), draw)
@@ -106,6 +108,10 @@ def seconds(point: Point) -> float:
     return float(work * (point.replicas + len(BOTH_ENDS) * (1 + 4 * MOST_WINDOWS * point.evidence)))
 
 
-def overrun(point: Point) -> float:
+def _may_have_states(point: Point) -> bool:
     """Labels that reshape the hidden layers may hold a second state, or a shallow one."""
-    return _STATES_OVERRUN if _misfit(point) > _STRAINED else USUAL_OVERRUN
+    return _misfit(point) > _STRAINED
+
+
+def overrun(point: Point) -> float:
+    return _STATES_OVERRUN if _may_have_states(point) else USUAL_OVERRUN
