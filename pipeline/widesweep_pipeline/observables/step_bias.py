@@ -32,9 +32,9 @@ def bias_of(partners: Array, twins: Array, axis: int = 0) -> Array:
     return np.asarray(2 * (partners - twins).mean(axis=axis))
 
 
-def decorrelation(f: Array, twins: Array, P: int) -> Array:
+def decorrelation(f: Array, partners: Array, twins: Array, P: int) -> Array:
     """The variance of twin minus partner over that of a network: on training and test inputs."""
-    noise, scatter = _variance(twins - f[: len(twins)]), _variance(f)
+    noise, scatter = _variance(twins - partners), _variance(f)
     parts = slice(P), slice(P, None) if f.shape[1] > P else slice(P)
     ratios = [noise[part].sum() / (scatter[part].sum() or math.inf) for part in parts]
     return np.minimum(ratios, _INDEPENDENT)
@@ -69,7 +69,9 @@ def with_step_bias(
 ) -> Values:
     """The errors of `values`, widened. `f` has all networks; measurements have time first."""
     P, count = len(loss.data.y), twins["f"].shape[1]
-    apart = [decorrelation(*at_time, P) for at_time in zip(f, twins["f"], strict=True)]
+    apart = [
+        decorrelation(*at_time, P) for at_time in zip(f, partners["f"], twins["f"], strict=True)
+    ]
     # Twins do not grow closer, and one look at two of them can be lucky.
     train, test = 4 * f.shape[1] / count * np.maximum.accumulate(apart).T
     # Each output's bias and its noise. A square doubles a relative change, and most are squares.

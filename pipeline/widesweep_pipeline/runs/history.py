@@ -36,7 +36,8 @@ def record_row(
     if twins is None:
         return row | {"bias": np.zeros(values.shape[1]), "decorrelation": np.zeros(2)}
     bias = bias_of(values[: len(twins)], recorded(twins, loss))
-    return row | {"bias": bias, "decorrelation": decorrelation(f, twins, len(loss.data.y))}
+    apart = decorrelation(f, f[: len(twins)], twins, len(loss.data.y))
+    return row | {"bias": bias, "decorrelation": apart}
 
 
 def fine_record(rows: Rows, last: Values, networks: int, twins: int, unit: int) -> FineRecord:

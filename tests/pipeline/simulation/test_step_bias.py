@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import attempt, rms, solve
+from widesweep_pipeline.control import Control, controlled_by
 
 MEAN_FIELD = {"activation": "linear", "gamma": 1, "P": 8, "d": 6, "P_test": 12, "T": 0.01}
 CURVES = ["f_train", "f_test", "train_loss", "test_loss", "learned_fraction", "readout_norm"]
@@ -103,3 +104,13 @@ def test_extreme_inputs_end_in_numbers_or_in_a_verdict(method, extreme):
             assert np.isfinite(result.values[name]).all(), name
     else:
         assert result.status in ("diverged", "not_applicable"), result.error
+
+
+def test_added_replicas_keep_the_bias_of_the_step_in_the_errors():
+    model, kept = MEAN_FIELD | {"N": 10**8, "T": 5, "sigma0": 1.6, "times": [0.03, 0.1, 0.3]}, []
+    with controlled_by(Control(keep=kept.append)):
+        solve("langevin", **model, replicas=16)
+    with controlled_by(Control(kept=lambda: kept[0])):
+        ours = solve("langevin", **model, replicas=32)
+    exact = solve("linear_ode", **model)
+    assert 0.5 < rms([rms(deviations(ours, exact, name)) for name in CURVES]) < 1.8
