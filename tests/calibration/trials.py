@@ -22,6 +22,10 @@ MOST_FAR = 0.02
 """Of a method's deviations beyond four errors. Student's t from three groups has 1.2% there."""
 FEWEST_POINTS = 30
 """An output on fewer points is too noisy to judge: its coverage is good to 4% at this many."""
+_FEWEST_OF_FAMILY, _MOST_FAR_OF_FAMILY = (
+    10,
+    0.05,
+)  # so that its method's other points cannot hide it
 _FALSE_ALARM = 1e-3  # for each of some eighty outputs
 _ROUNDING = 2e-6  # of the largest entry. Smaller errors are those of float32, and are not compared.
 
@@ -143,6 +147,10 @@ def failures(results):
             least = stats.binom.ppf(_FALSE_ALARM, 4 * own.points, COVERAGE) / (4 * own.points)
             if own.covered < least or own.far > MOST_FAR:
                 found.append(f"{method} covers {own.covered:.0%}, with {own.far:.1%} far off")
+    for family in dict.fromkeys(result["family"] for result in results):
+        own = pooled([result for result in results if result["family"] == family])
+        if own and own.points >= _FEWEST_OF_FAMILY and own.far > _MOST_FAR_OF_FAMILY:
+            found.append(f"{family} has {own.far:.1%} far off")
     if (share := np.mean([result["good"] for result in results])) < GOOD_SHARE:
         found.append(f"only {share:.0%} of the points are flagged good")
     return found
