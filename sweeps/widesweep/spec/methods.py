@@ -6,6 +6,7 @@ import io
 import pickle
 import re
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -24,6 +25,7 @@ from widesweep_storage.status import LONG_NAMES
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _BUILT_IN_DIMS = ("time", "time2", "lag", "output", *SAMPLE_DIMS)
 _CACHED = type(functools.cache(len))
+_REGISTRY = threading.RLock()  # cloudpickle has one list of modules for the whole process
 _before_use: dict[str, str] = {}
 """For the fingerprint of a method that has changed its own globals, the one that it had before."""
 
@@ -109,8 +111,8 @@ def unpack_method(packed: str | bytes) -> Method:
     return find_method(packed) if isinstance(packed, str) else cast(Method, pickle.loads(packed))
 
 
-def pickled_with_code(thing: Any, what: str) -> bytes:
-    """With whatever it uses of the user's own modules."""
+@contextmanager
+def _users_modules_by_value() -> Iterator[None]:
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [
         module
@@ -121,15 +123,22 @@ def pickled_with_code(thing: Any, what: str) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        _Pickler(file := io.BytesIO()).dump(thing)
-    except Exception as error:
-        raise InputError(
-            f"{what} cannot be sent to the workers: {error}. A function that is sent must "
-            "not hold open files, locks or connections."
-        ) from error
+        yield
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def pickled_with_code(thing: Any, what: str) -> bytes:
+    """With whatever it uses of the user's own modules."""
+    with _REGISTRY, _users_modules_by_value():
+        try:
+            _Pickler(file := io.BytesIO()).dump(thing)
+        except Exception as error:
+            raise InputError(
+                f"{what} cannot be sent to the workers: {error}. A function that is sent must "
+                "not hold open files, locks or connections."
+            ) from error
     return file.getvalue()
 
 
